@@ -1,8 +1,15 @@
 """A false rule must not pass."""
 
+import numpy as np
 import pytest
 
 import egraph_xla
+from egraph_xla.checking import values
+from egraph_xla.checking.cases import build_case, parse_example
+from egraph_xla.checking.counterexamples import Refuter
+from egraph_xla.checking.trial import Trial
+from egraph_xla.language import library
+from egraph_xla.saturation.runner import Limits
 from tests.support import ROOT, write_rule
 
 DOT = '"ab,bc->ac" DEFAULT'
@@ -42,6 +49,11 @@ FALSE_RULES = {
         "(Reshape (Reduce x Minimum [0]) [1])",
         "(Slice (Sort x:f32[5] 0) [0] [1] [1])",
     ),
+    "product-of-magnitudes": (
+        "(Reduce x Multiply over)",
+        "(Reduce (Abs x) Multiply over)",
+        "(Reduce x:f32[3,4] Multiply [1])",
+    ),
     "one-hot-out-of-range": (
         "(DotGeneral (Convert (Compare (BroadcastInDim i [0] _) (Iota _ _ 1) EQ) _) e _ _)",
         '(Gather e i "ab,c->cb")',
@@ -67,7 +79,7 @@ GUARDS = [
     ("standard/contractions.egg", "regroup-products", "(can-regroup x) "),
     ("standard/scalar.egg", "half-power", "(non-negative x) "),
 ]
-FAST_RULES = ["expand-distances", "remainder-by-division", "log-of-exp", "product-of-exponentials"]
+FAST_RULES = ["expand-distances", "distribute-dot", "remainder-by-division", "log-of-exp", "product-of-exponentials"]
 
 
 def assert_refuted(path, name):
@@ -91,13 +103,28 @@ def test_built_in_rule_without_a_guard_is_refuted(tmp_path, file, name, guard):
     assert_refuted(write_rule(tmp_path, head + tail + mark + after, file.split("/")[0]), name)
 
 
-# Distributing a dot errs no more than the dot that it holds, so only `exact` can tell.
-@pytest.mark.parametrize(
-    ("name", "tier"),
-    [*((name, tier) for name in FAST_RULES for tier in ("exact", "standard")), ("distribute-dot", "exact")],
-)
+@pytest.mark.parametrize("tier", ["exact", "standard"])
+@pytest.mark.parametrize("name", FAST_RULES)
 def test_fast_rule_in_a_stricter_tier_is_refuted(tmp_path, name, tier):
     assert_refuted(write_rule(tmp_path, (ROOT / "rules/fast/algebra.egg").read_text(), tier), name)
+
+
+@pytest.mark.parametrize(
+    "example",
+    [
+        "(Reduce (Convert x:u64[100,4,3] f32) Multiply [1 2])",  # overflows in one order only
+        '(DotGeneral (BroadcastInDim x:f32[2] [0] [2 900]) (BroadcastInDim y:f32[] [] [900]) "ab,b->a" DEFAULT)',
+        "(Slice (Multiply (Reverse x:c64[40] [0]) y:c64[40]) [4] [5] [1])",  # NumPy rounds these by their strides
+        "(Multiply (Multiply (Multiply (array f32 [[1 0] [0 1]]) (BroadcastInDim a:f32[] [] [2 2])) 1.1) x:f32[2,2])",
+    ],
+)
+def test_freedoms_of_a_tier_are_not_reported_as_faults(example):
+    case = build_case(parse_example(example, 1), library.prelude().compiler)
+    trial = Trial([case], library.select("standard"), Limits(6, 500, 100))
+    assert trial.instances
+    for instance in trial.instances:
+        refuter = Refuter(trial, instance.rule.tier, np.random.default_rng(0))
+        assert refuter.refute(instance, values.STYLES * 3) is None, instance.rule.name
 
 
 def test_counterexample_is_small_and_shows_both_values(tmp_path):

@@ -59,7 +59,8 @@ def agrees(actual, expected, dtype):
 def is_well_conditioned(case, arrays, expected):
     """Whether the result survives the roundings that are left open, and is not thrown by a tie or an overflow."""
     leaves = dict(zip(case.inputs.values(), arrays, strict=True))
-    noisy = (oracle.value_of(case.root, leaves.get, "fast", np.random.default_rng(seed)) for seed in range(6))
+    rounding = {part for part in case.root.new_parts(set()) if oracle.is_noisy(part, "fast")}
+    noisy = (oracle.value_of(case.root, leaves.get, rounding, np.random.default_rng(seed)) for seed in range(6))
     parts = (oracle.value_of(part, leaves.get) for part in case.root.new_parts(set()) if is_inexact(part.type.dtype))
     return all(np.isfinite(part.astype(np.complex128)).all() for part in parts) and all(
         agrees(x, expected, case.root.type.dtype) for x in noisy

@@ -9,8 +9,9 @@ from hypothesis import strategies
 
 from egraph_xla.checking import values
 from egraph_xla.checking.cases import Case
-from egraph_xla.checking.claims import Trial
+from egraph_xla.checking.counterexamples import Refuter
 from egraph_xla.checking.programs import random_case
+from egraph_xla.checking.trial import Trial
 from egraph_xla.language.rules import Rule
 from egraph_xla.saturation.runner import Limits
 
@@ -45,17 +46,11 @@ def audit(rules: Sequence[Rule], count: int, seed: int = 0, loose_tier: str = "s
     for start in range(0, len(cases), _BATCH):
         batch = cases[start : start + _BATCH]
         trial = Trial(batch, rules, Limits(_ROUNDS, 150 * _BATCH, 20 * _BATCH))
-        findings = {}
-        for rule, record in trial.records.items():
-            if record.fault and record.fault_at:
-                program = trial.case_of(record.fault_at).text[:600]
-                findings[rule.name] = (
-                    f"{rule.where}: counterexample to `{rule.name}`: {record.fault}\n  program: {program}"
-                )
+        findings = {rule: fault for rule in rules if (fault := trial.fault_of(rule))}
         for instance in trial.instances:
-            rule, tier = instance.rule, instance.rule.tier or loose_tier
+            refuter = Refuter(trial, instance.rule.tier or loose_tier, random)
             styles = [values.MODERATE[random.integers(2)], values.STYLES[random.integers(2, len(values.STYLES))]]
-            found = None if rule.name in findings else trial.refute(instance, tier, styles, random)
+            found = None if instance.rule in findings else refuter.refute(instance, styles)
             if found:
-                findings[rule.name] = f"{rule.where}: {trial.describe(found, tier)}"
-        yield Batch(len(batch), len(trial.instances), findings)
+                findings[instance.rule] = refuter.describe(found)
+        yield Batch(len(batch), len(trial.instances), {r.name: f"{r.where}: {text}" for r, text in findings.items()})

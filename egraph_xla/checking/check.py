@@ -7,8 +7,9 @@ import numpy as np
 
 from egraph_xla.checking import values
 from egraph_xla.checking.cases import Case, build_case, parse_example
-from egraph_xla.checking.claims import Instance, Trial
+from egraph_xla.checking.counterexamples import Refuter
 from egraph_xla.checking.lint import lint
+from egraph_xla.checking.trial import Instance, Trial
 from egraph_xla.checking.variants import exhaustive_variants, variants
 from egraph_xla.language import library
 from egraph_xla.language.files import RuleFile
@@ -54,7 +55,8 @@ class RuleCheck:
             return [*found, str(problem.located(rule.path))]
         if cases:
             support, complaints = self._try_examples(rule, cases)
-            found += complaints + [f"{rule.where}: {text}" for text in self._refute(rule, examples, support)]
+            counterexample = self._counterexample(rule, examples, support)
+            found += complaints + ([f"{rule.where}: {counterexample}"] if counterexample else [])
         return found
 
     def _trial(self, rule: Rule, cases: Sequence[Case], support: Iterable[Rule]) -> Trial:
@@ -86,32 +88,28 @@ class RuleCheck:
                 complaints.append(f"{where} fires on its `skips:` example")
         return support, complaints
 
-    def _refute(self, rule: Rule, examples: Sequence[Form], support: Sequence[Rule]) -> list[str]:
+    def _counterexample(self, rule: Rule, examples: Sequence[Form], support: Sequence[Rule]) -> str | None:
         mutants = min(_MOST_MUTANTS, _MUTANTS_PER_FILE // len(self._file.rules))
         random = np.random.default_rng(0)
-        for cases, styles in (
-            (variants(examples, self._file.compiler, mutants), values.STYLES),
-            (exhaustive_variants(examples, self._file.compiler), ("exhaustive",)),
+        for cases, exhaustive in (
+            (variants(examples, self._file.compiler, mutants), False),
+            (exhaustive_variants(examples, self._file.compiler), True),
         ):
-            trial = self._trial(rule, cases, support) if cases else None
-            if not trial:
+            if not cases:
                 continue
+            trial = self._trial(rule, cases, support)
+            refuter = Refuter(trial, self._tier, random)
             chosen, repeats = _within_budget(trial.instances, mutants * _EVALUATIONS_PER_MUTANT, random)
             for instance in chosen:
-                found = trial.refute(instance, self._tier, styles * (1 if len(styles) == 1 else repeats), random)
+                found = refuter.refute(instance, ("exhaustive",) if exhaustive else values.STYLES * repeats)
                 if found:
-                    smaller = sorted(
-                        (i for i in trial.instances if i.case.size < instance.case.size), key=lambda i: i.case.size
-                    )
-                    shrunk = (
-                        trial.refute(other, self._tier, styles * 2, random) for other in smaller[:40] if len(styles) > 1
-                    )
-                    return [trial.describe(next(filter(None, shrunk), found), self._tier)]
-            record = trial.records[rule]
-            if record.fault:
-                program = trial.case_of(record.fault_at).text[:600] if record.fault_at else ""
-                return [f"counterexample to `{rule.name}`: {record.fault}\n  program: {program}"]
-        return []
+                    smaller = [i for i in trial.instances if i.case.size < instance.case.size and not exhaustive]
+                    smallest = sorted(smaller, key=lambda i: i.case.size)[:40]
+                    shrunk = (refuter.refute(other, values.STYLES * 2) for other in smallest)
+                    return refuter.describe(next(filter(None, shrunk), found))
+            if trial.fault_of(rule):
+                return trial.fault_of(rule)
+        return None
 
 
 def _within_budget(

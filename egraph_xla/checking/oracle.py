@@ -3,9 +3,11 @@
 What a tier may change is modelled as noise: each op whose rounding it leaves open is evaluated again with
 a few units of error, and the right side may stray a small multiple as far as the left side then does.
 A sum or a convert that the program wrote gets no noise below `fast`, so its rounding must stay.
+Nor does a part that the right side uses as it is, since that rounds alike on both sides.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,12 +23,18 @@ _SLACK = 16
 _PRODUCTS = ("Multiply", "Divide", "Sqrt")
 
 
+class Disagreement(NamedTuple):
+    where: Array
+    expected: Array
+    actual: Array
+
+
 def accumulates(term: Term) -> bool:
     rounds = OPS[term.op].rounds == "sum" and not {"Maximum", "Minimum"} & {a for a in term.attrs if isinstance(a, str)}
     return rounds and is_inexact(term.type.dtype)
 
 
-def _is_noisy(term: Term, tier: str) -> bool:
+def is_noisy(term: Term, tier: str) -> bool:
     if not is_inexact(term.type.dtype):
         return False
     if accumulates(term) or OPS[term.op].rounds == "function":
@@ -38,26 +46,38 @@ def _wide(array: Array) -> Array:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
-def value_of(term: Term, leaves: Leaves, tier: str = "", noise: np.random.Generator | None = None) -> Array:
+def value_of(
+    term: Term, leaves: Leaves, noisy: Collection[Term] = (), random: np.random.Generator | None = None
+) -> Array:
+    """With `random`, each of the `noisy` parts errs as far as its rounding may."""
     values: dict[Term, Array] = {}
     for part in term.new_parts(set()):
         operands = [values[arg] if arg.op else leaves(arg) for arg in part.args]
-        values[part] = value = evaluate(part.op, operands, part.attrs)
-        if noise and _is_noisy(part, tier):
-            # The error of a sum goes with the size of its terms, not of its result.
-            sizes = [
-                abs(_wide(x)) if is_inexact(arg.type.dtype) else x for x, arg in zip(operands, part.args, strict=True)
-            ]
-            if part.op == "SelectAndScatter":
-                sizes[0] = _wide(operands[0])
-            size = evaluate(part.op, sizes, part.attrs) if accumulates(part) else abs(_wide(value))
-            error = (
-                float(float_info(part.type.dtype).eps)
-                * noise.uniform(1, 3, value.shape)
-                * noise.choice([-1, 1], value.shape)
-            )
-            values[part] = np.asarray(_wide(value) + np.where(np.isfinite(size), size, 0) * error).astype(value.dtype)
+        values[part] = evaluate(part.op, operands, part.attrs)
+        if random and part in noisy:
+            values[part] = _perturbed(part, operands, values[part], random)
     return values[term] if term.op else leaves(term)
+
+
+def _perturbed(part: Term, operands: Sequence[Array], value: Array, random: np.random.Generator) -> Array:
+    """An accumulation that leaves its type's range in some order can be anything, so it gets an unbounded error."""
+    info, wide = float_info(part.type.dtype), _wide(value)
+    size, open_ended = abs(wide), np.zeros((), bool)
+    if accumulates(part):
+        # The error of a sum goes with the size of its terms, not of its result.
+        sizes = [abs(_wide(x)) if is_inexact(a.type.dtype) else x for x, a in zip(operands, part.args, strict=True)]
+        if part.op == "SelectAndScatter":
+            sizes[0] = _wide(operands[0])
+        size = evaluate(part.op, sizes, part.attrs)
+        reach = float_info("f32" if info.bits < 32 else part.type.dtype)
+        open_ended = np.isfinite(size) & (size > float(reach.max))
+        if "Multiply" in part.attrs:
+            factors = np.where(np.isfinite(sizes[0]) & (sizes[0] > 0), sizes[0], 1)
+            most, least = (evaluate(part.op, [side(factors, 1)], part.attrs) for side in (np.maximum, np.minimum))
+            open_ended = (most > float(reach.max)) | (least < float(reach.smallest_normal))
+    error = float(info.eps) * random.uniform(1, 3, value.shape) * np.sign(random.random(value.shape) - 0.5)
+    moved = wide + np.where(np.isfinite(size), size, 0) * error
+    return np.where(open_ended, np.where(np.isnan(wide), 0, np.nan), moved).astype(value.dtype)
 
 
 def identical(a: Array, b: Array) -> Array:
@@ -79,33 +99,32 @@ def _least_allowed(want: Array, dtype: str, tier: str) -> Array:
     return np.asarray(allowed)
 
 
-def disagreements(
-    left: Term, right: Term, leaves: Leaves, tier: str, finite_inputs: bool
-) -> tuple[Array, Array, Array]:
-    """Where `right` breaks the promise, and the two values."""
-    with np.errstate(all="ignore"):
-        expected, actual = value_of(left, leaves), value_of(right, leaves)
-        wrong = ~identical(expected, actual)
-        inexact = is_inexact(left.type.dtype)
+@np.errstate(all="ignore")
+def disagreement(left: Term, right: Term, leaves: Leaves, tier: str, finite_inputs: bool) -> Disagreement | None:
+    """Where `right` breaks the promise, if anywhere."""
+    expected, actual = value_of(left, leaves), value_of(right, leaves)
+    wrong = ~identical(expected, actual)
+    if not wrong.any():
+        return None
+    want, got, inexact = _wide(expected), _wide(actual), is_inexact(left.type.dtype)
+    parts = list(left.new_parts(set()))
+    if inexact and (tier != "exact" or any(map(accumulates, parts))):
+        # The sign of a zero is free too: a sum may start from any number of zeros.
+        wrong &= want != got
+        if DTYPES[left.type.dtype].kind == "complex":
+            wrong &= np.isfinite(want) | np.isfinite(got)
+    # Choosing and moving elements stays exact in `standard`, whatever they are.
+    computes = any(is_noisy(part, tier) or part.op in ("Add", "Subtract") for part in parts)
+    if tier == "fast" or (tier == "standard" and computes and not finite_inputs):
+        wrong &= np.isfinite(want) & (finite_inputs or tier != "fast")
+    noisy = {part for part in parts if is_noisy(part, tier)}
+    noisy -= set() if tier == "fast" else set(right.new_parts(set()))
+    random = np.random.default_rng(0)
+    for _ in range(_NOISY_RUNS if noisy else 0):
         if not wrong.any():
-            return wrong, expected, actual
-        want, got = _wide(expected), _wide(actual)
-        parts = list(left.new_parts(set()))
-        if inexact and (tier != "exact" or any(map(accumulates, parts))):
-            # The sign of a zero is free too: a sum may start from any number of zeros.
-            wrong &= want != got
-            if DTYPES[left.type.dtype].kind == "complex":
-                wrong &= np.isfinite(want) | np.isfinite(got)
-        # Choosing and moving elements stays exact in `standard`, whatever they are.
-        computes = any(_is_noisy(part, tier) or part.op in ("Add", "Subtract") for part in parts)
-        if tier == "fast" or (tier == "standard" and computes and not finite_inputs):
-            wrong &= np.isfinite(want) & (finite_inputs or tier != "fast")
-        noise = np.random.default_rng(0)
-        for _ in range(_NOISY_RUNS * any(_is_noisy(part, tier) for part in parts)):
-            if not wrong.any():
-                break
-            run = _wide(value_of(left, leaves, tier, noise))
-            stray = np.where(identical(run, want), 0, np.nan_to_num(abs(run - want), nan=np.inf))
-            allowed = _SLACK * stray + (_least_allowed(want, left.type.dtype, tier) if inexact else 0)
-            wrong &= ~((stray > 1e300) | ((allowed > 0) & (abs(want - got) <= allowed)))
-        return np.asarray(wrong), expected, actual
+            break
+        run = _wide(value_of(left, leaves, noisy, random))
+        stray = np.where(identical(run, want), 0, np.nan_to_num(abs(run - want), nan=np.inf))
+        allowed = _SLACK * stray + (_least_allowed(want, left.type.dtype, tier) if inexact else 0)
+        wrong &= ~((stray > 1e300) | ((allowed > 0) & (abs(want - got) <= allowed)))
+    return Disagreement(np.asarray(wrong), expected, actual) if wrong.any() else None

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from egraph_xla.ir.dtypes import DTYPES, float_info, integer_range, is_inexact
+from egraph_xla.ir.dtypes import DTYPES, float_info, integer_range, is_inexact, name_of
 from egraph_xla.ir.types import Array, TensorType
 
 MODERATE = ("normal", "ties")
-FINITE = (*MODERATE, "large", "offset", "opposed")
-STYLES = (*FINITE, "special", "extreme")
+STYLES = (*MODERATE, "large", "offset", "opposed", "special", "extreme")
 
 
 def draw(types: Sequence[TensorType], style: str, random: np.random.Generator) -> list[Array]:
@@ -18,9 +17,21 @@ def draw(types: Sequence[TensorType], style: str, random: np.random.Generator) -
         # Sums that cancel are where regrouping and distributing go wrong.
         for at in range(1, len(arrays)) if style == "opposed" else ():
             if types[at] == types[at - 1] and is_inexact(types[at].dtype) and random.random() < 0.6:
-                near = -arrays[at - 1].astype(np.complex128) * (1 + 1e-3 * random.standard_normal(types[at].shape))
-                arrays[at] = np.asarray(near if arrays[at].dtype.kind == "c" else near.real).astype(arrays[at].dtype)
+                arrays[at] = near(arrays[at - 1], -1, random)
     return arrays
+
+
+def near(array: Array, sign: int, random: np.random.Generator) -> Array:
+    """Within about a thousandth of `sign` times `array`."""
+    moved = sign * array.astype(np.complex128) * (1 + 1e-3 * random.standard_normal(array.shape))
+    return np.asarray(moved if array.dtype.kind == "c" else moved.real).astype(array.dtype)
+
+
+def without_extremes(array: Array) -> Array:
+    if not is_inexact(name_of(array.dtype)):
+        return array
+    size = abs(array.astype(np.float64))
+    return np.where((size > 1e4) | ((size < 1e-4) & (size > 0)), np.ones_like(array), array)
 
 
 def _draw(type: TensorType, style: str, random: np.random.Generator) -> Array:

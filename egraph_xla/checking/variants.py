@@ -1,5 +1,6 @@
 """Well-typed relatives of a rule's examples: other sizes, element types, orders, operators and constants."""
 
+import contextlib
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +13,8 @@ from egraph_xla.language.syntax import Form, Problem, Symbol, form, show
 from egraph_xla.ops import OPS
 from egraph_xla.ops.elementwise import COMPARISONS
 
-EXHAUSTIVE_BITS = 16
+_EXHAUSTIVE_BITS = 16
+_SMALL_TYPES = ("s4", "u4", "s8", "u8", "f8e5m2", "f8e4m3fn", "f16", "bf16")
 _SIZE_ATTRIBUTES = ("shape", "limits", "size")
 _NUMBERS = (0, 1, -1, 2, 3, 4, 7, 8, 31, 0.5, -0.0, 1.5, -2, 255, math.inf, -math.inf, math.nan)
 _SIBLINGS = [
@@ -57,26 +59,23 @@ def _sizes(example: Form) -> list[int]:
     return _leaves(example, lambda leaf, is_size: is_size and type(leaf) is int)
 
 
+def _edited(example: Form, edit: Edit) -> Form:
+    changed: Form = _edit_leaves(example, edit)
+    return changed
+
+
 def _retyped(example: Form, old: str, new: str) -> Form:
-    changed: Form = _edit_leaves(
-        example, lambda leaf, _: Symbol(new) if leaf == old and isinstance(leaf, Symbol) else leaf
-    )
-    return changed
+    return _edited(example, lambda leaf, _: Symbol(new) if leaf == old and isinstance(leaf, Symbol) else leaf)
 
 
-def _resized(example: Form, new_size: Callable[[int], int]) -> Form:
-    changed: Form = _edit_leaves(
-        example, lambda leaf, is_size: new_size(leaf) if is_size and type(leaf) is int else leaf
-    )
-    return changed
+def _resized(example: Form, new: int, is_changed: Callable[[int], bool] = lambda _: True) -> Form:
+    return _edited(example, lambda leaf, is_size: new if is_size and type(leaf) is int and is_changed(leaf) else leaf)
 
 
 def _systematic(example: Form) -> Iterator[Form]:
-    for size in (3, 1, 0):
-        yield _resized(example, lambda _, size=size: size)  # type: ignore[misc]
+    yield from (_resized(example, size) for size in (3, 1, 0))
     for old in _sizes(example):
-        for new in (1, 0, old + 3):
-            yield _resized(example, lambda size, old=old, new=new: new if size == old else size)  # type: ignore[misc]
+        yield from (_resized(example, new, old.__eq__) for new in (1, 0, old + 3))
     for name in _dtypes(example):
         yield from (_retyped(example, name, other) for other in DTYPES)
 
@@ -86,13 +85,12 @@ class _Mutator:
         self.random = random.Random(0)
 
     def mutate(self, example: Form) -> Form:
-        choose, sizes, dtypes = self.random.choice, _sizes(example), _dtypes(example)
-        kind = self.random.random()
-        if kind < 0.2 and dtypes:
+        choose, kind = self.random.choice, self.random.random()
+        if kind < 0.2 and (dtypes := _dtypes(example)):
             return _retyped(example, choose(dtypes), choose(list(DTYPES)))
-        if kind < 0.45 and sizes:
+        if kind < 0.45 and (sizes := _sizes(example)):
             old, new, share = choose(sizes), choose([1, 2, 3, 4, 5, 6, 9, *sizes]), choose([1.0, 0.5])
-            return _resized(example, lambda size: new if size == old and self.random.random() < share else size)
+            return _resized(example, new, lambda size: size == old and self.random.random() < share)
         changed: Form = self._edit_one(example)
         return changed
 
@@ -148,7 +146,7 @@ def variants(examples: Sequence[Form], compiler: Compiler, mutants: int) -> list
         for variant in _systematic(example):
             offer(variant)
     # Square shapes accept any order of axes, so mutation starts from them as often as from the examples.
-    seeds = [*examples, *(_resized(example, lambda _: 3) for example in examples)]
+    seeds = [*examples, *(_resized(example, 3) for example in examples)]
     mutator, wanted = _Mutator(), len(cases) + mutants
     for _ in range(6 * mutants):
         example = mutator.random.choice(mutator.random.choice([seeds, pool or seeds, pool[-20:] or seeds]))
@@ -164,21 +162,17 @@ def exhaustive_variants(examples: Sequence[Form], compiler: Compiler) -> list[Ca
     """For elementwise examples: the smallest types, with one element for each combination of values."""
     cases = {}
     for example in examples:
-        small = [
-            name for name in ("s4", "u4", "s8", "u8", "f8e5m2", "f8e4m3fn", "f16", "bf16") for _ in _dtypes(example)[:1]
-        ]
-        for variant in [example, *(_retyped(example, _dtypes(example)[0], name) for name in small)]:
-            try:
+        retyped = [_retyped(example, old, new) for old in _dtypes(example)[:1] for new in _SMALL_TYPES]
+        for variant in (example, *retyped):
+            with contextlib.suppress(Problem):
                 case = build_case(variant, compiler)
                 bits = sum(DTYPES[term.type.dtype].bits for term in case.inputs.values())
-                flat = all(term.type.rank == 1 for term in case.inputs.values())
-                if (
-                    0 < bits <= EXHAUSTIVE_BITS
-                    and flat
-                    and all(OPS[p.op].elementwise or not p.args for p in case.root.new_parts(set()))
-                ):
-                    case = build_case(_resized(variant, lambda _, bits=bits: 1 << bits), compiler)  # type: ignore[misc]
+                if 0 < bits <= _EXHAUSTIVE_BITS and _is_elementwise_on_vectors(case):
+                    case = build_case(_resized(variant, 1 << bits), compiler)
                     cases[case.text] = case
-            except Problem:
-                continue
     return list(cases.values())
+
+
+def _is_elementwise_on_vectors(case: Case) -> bool:
+    on_vectors = all(term.type.rank == 1 for term in case.inputs.values())
+    return on_vectors and all(OPS[part.op].elementwise or not part.args for part in case.root.new_parts(set()))

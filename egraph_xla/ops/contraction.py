@@ -9,7 +9,7 @@ from egraph_xla.ir import einsum
 from egraph_xla.ir.types import Array, Shape, TensorType
 from egraph_xla.ops.movement import pad, padded_shape
 from egraph_xla.ops.reduction import window_counts
-from egraph_xla.ops.table import define, require, widened
+from egraph_xla.ops.table import accumulator, define, require
 
 PRECISIONS = ("DEFAULT", "HIGH", "HIGHEST")
 
@@ -21,11 +21,6 @@ def label_sizes(spec: str, left: Shape, right: Shape) -> dict[str, int]:
         for label, size in zip(labels, shape, strict=True):
             require(sizes.setdefault(label, size) == size, f"sizes of {label} differ")
     return sizes
-
-
-def _dense(x: Array) -> Array:
-    """Given a broadcast view, einsum would factor it out of the sum, and so miss 0 * inf."""
-    return widened(x).copy()
 
 
 def _require_operands(x: TensorType, y: TensorType, precision: str) -> None:
@@ -66,8 +61,8 @@ def _convolution(x: Array, w: Array, layout: str, window: tuple[Shape, ...], gro
     strides, low, high, spread, gaps = window
     x_labels, w_labels, result_labels = einsum.parse(layout)
     spatial = [str(axis) for axis in range(x.ndim - 2)]
-    x = widened(x).transpose(einsum.positions(["b", "f", *spatial], x_labels))
-    w = _dense(w).transpose(einsum.positions(["o", "i", *spatial], w_labels))
+    x = accumulator(x).transpose(einsum.positions(["b", "f", *spatial], x_labels))
+    w = accumulator(w).transpose(einsum.positions(["o", "i", *spatial], w_labels))
     x = pad(x, np.zeros((), x.dtype), (0, 0, *low), (0, 0, *high), (0, 0, *(n - 1 for n in spread)))
     reach = tuple((n - 1) * gap + 1 for n, gap in zip(w.shape[2:], gaps, strict=True))
     counts = window_counts(x.shape[2:], reach, strides)
@@ -86,7 +81,7 @@ define(
     "DotGeneral x y : spec precision",
     'A contraction such as "ab,bc->ac", in any result order. `precision` is DEFAULT, HIGH or HIGHEST.',
     _infer_dot,
-    lambda x, y, spec, precision: np.einsum(spec, _dense(x), _dense(y)),
+    lambda x, y, spec, precision: np.einsum(spec, accumulator(x), accumulator(y)),
     rounds="sum",
     mirror=lambda attrs: (einsum.swapped(attrs[0]), attrs[1]),
 )

@@ -56,6 +56,19 @@ def _extremum(pick: np.ufunc, zero_sign: np.ufunc) -> Callable[[Array, Array], A
     return evaluate
 
 
+def _multiply(x: Array, y: Array) -> Any:
+    if x.dtype.kind != "c":
+        return np.multiply(x, y)
+    # NumPy fuses these steps for some strides only, which would make a value depend on its layout.
+    product = np.empty(x.shape, x.dtype)
+    product.real, product.imag = x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real
+    return product
+
+
+def _abs(x: Array) -> Any:
+    return np.hypot(x.real, x.imag) if x.dtype.kind == "c" else np.abs(x)
+
+
 def _divide(x: Array, y: Array) -> Any:
     if x.dtype.kind not in "iu":
         return x / y
@@ -113,7 +126,7 @@ def _round_away(x: Array) -> Any:
 
 for _name, _kinds, _function in (
     ("Add", ANY, np.add),
-    ("Multiply", ANY, np.multiply),
+    ("Multiply", ANY, _multiply),
     ("Maximum", ORDERED, _extremum(np.maximum, np.logical_and)),
     ("Minimum", ORDERED, _extremum(np.minimum, np.logical_or)),
     ("And", BITS, np.bitwise_and),
@@ -133,7 +146,7 @@ _define_shift(
 )
 
 _define("Negate x", NUMBER, np.negative)
-_define("Abs x", ("signed", *INEXACT), np.abs, real_part)
+_define("Abs x", ("signed", *INEXACT), _abs, real_part)
 _define("Not x", BITS, np.invert)
 _define("Sign x", ("signed", "float"), lambda x: np.where(x == 0, x, np.sign(x)))
 _define("Floor x", FLOAT, np.floor)

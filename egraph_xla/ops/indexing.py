@@ -7,7 +7,7 @@ from egraph_xla.ir.dtypes import DTYPES, is_integer
 from egraph_xla.ir.types import Array, Shape, TensorType
 from egraph_xla.ops.contraction import label_sizes
 from egraph_xla.ops.movement import broadcast, replaced
-from egraph_xla.ops.table import define, require, require_axes, widened
+from egraph_xla.ops.table import accumulator, define, require, require_axes, widened
 
 
 def _clamped(indices: Array, last: int) -> Array:
@@ -77,7 +77,7 @@ def _scatter_add(x: Array, indices: Array, updates: Array, spec: str) -> Array:
     axis = spec.index(indexed_label(spec))
     places = _coordinates(x.shape, widened(indices).astype(np.int64), spec)
     inside = (places[axis] >= 0) & (places[axis] < x.shape[axis])
-    result = widened(x).copy()
+    result = accumulator(x)
     np.add.at(result, tuple(place[inside] for place in places), widened(updates)[inside])
     return result
 

@@ -10,7 +10,7 @@ import numpy as np
 from egraph_xla.ir.dtypes import DTYPES, float_info, integer_range, is_float, special_values
 from egraph_xla.ir.types import Array, Literal, Number, Shape, TensorType, type_of
 from egraph_xla.ops.movement import pad, padded_shape
-from egraph_xla.ops.table import OPS, define, evaluate, require, require_axes, widened
+from egraph_xla.ops.table import OPS, accumulator, define, evaluate, require, require_axes, widened
 
 COMBINERS = ("Add", "Multiply", "Maximum", "Minimum", "And", "Or")
 
@@ -45,6 +45,8 @@ def _infer_reduce(x: TensorType, combiner: str, axes: Shape) -> TensorType:
 def _reduce(x: Array, combiner: str, axes: Shape) -> Array:
     kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
     rows = np.moveaxis(widened(x), axes, range(len(axes))).reshape(math.prod(x.shape[a] for a in axes), *kept)
+    if combiner == "Add" and x.dtype != bool:
+        return np.asarray(accumulator(rows).sum(0) if len(rows) != 1 else rows[0])
     start = np.broadcast_to(widened(_start(combiner, x)), (1, *kept))
     while len(rows) != 1:
         rows = np.concatenate([rows, start]) if len(rows) % 2 or not len(rows) else rows

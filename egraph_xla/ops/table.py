@@ -83,3 +83,10 @@ def widened(array: Array) -> Array:
     if dtype.bits == 4:
         return array.astype(np.int8 if dtype.kind == "signed" else np.uint8)
     return array
+
+
+def accumulator(array: Array) -> Array:
+    """A copy so precise that the order of a long sum hardly shows once it is rounded back."""
+    array = widened(array)
+    wider = {"f4": np.float64, "f8": np.longdouble, "c8": np.complex128, "c16": np.clongdouble}
+    return array.astype(wider.get(array.dtype.str[1:], array.dtype), order="C")

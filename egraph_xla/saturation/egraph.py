@@ -13,6 +13,12 @@ from egraph_xla.ops import OPS
 from egraph_xla.saturation.engine import Engine
 
 
+class Fact(NamedTuple):
+    relation: Relation
+    classes: tuple[int, ...]
+    attrs: tuple[Any, ...]
+
+
 @dataclass(slots=True, eq=False)
 class ENode:
     op: str
@@ -23,6 +29,7 @@ class ENode:
     anchor: int  # the node of the input that this one descends from
     rule: Rule | None = None  # None for a node of the input
     causes: tuple["ENode", ...] = ()  # the nodes that the rule matched
+    fact: Fact | None = None  # a node without an op only records where this came from
     subsumed: bool = False
     rewritten_by: list[Rule] = field(default_factory=list)
 
@@ -33,7 +40,6 @@ class Row(NamedTuple):
     node: ENode
     classes: tuple[int, ...]
     attrs: tuple[Any, ...]
-    relation: Relation | None = None
 
 
 class EGraph:
@@ -84,20 +90,14 @@ class EGraph:
             classes[part] = known
         return self.find(classes.get(term, term.id))
 
-    def add_fact(
-        self,
-        relation: Relation,
-        classes: tuple[int, ...],
-        attrs: tuple[Any, ...],
-        rule: Rule,
-        causes: tuple[ENode, ...],
-    ) -> bool:
-        key = (relation.table, classes, attrs)
+    def add_fact(self, fact: Fact, rule: Rule, causes: tuple[ENode, ...]) -> bool:
+        """Returns whether it is new."""
+        key, subject = (fact.relation.table, fact.classes, fact.attrs), fact.classes[0]
         if key in self._known:
             return False
-        self._known[key] = classes[0]
-        witness = ENode("", (), (), self.terms[classes[0]].type, classes[0], causes[0].anchor, rule, causes)
-        self._add_row(relation.table, Row(witness, classes, attrs, relation))
+        self._known[key] = subject
+        witness = ENode("", (), (), self.terms[subject].type, subject, causes[0].anchor, rule, causes, fact)
+        self._add_row(fact.relation.table, Row(witness, fact.classes, fact.attrs))
         return True
 
     def _add(self, node: ENode) -> int:

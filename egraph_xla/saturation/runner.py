@@ -16,7 +16,7 @@ from egraph_xla.language.expressions import Bindings
 from egraph_xla.language.rules import Relation, Rule, Variable
 from egraph_xla.language.terms import Reject, Term, splat
 from egraph_xla.ops import ShapeError
-from egraph_xla.saturation.egraph import EGraph, ENode, Row
+from egraph_xla.saturation.egraph import EGraph, ENode, Fact, Row
 from egraph_xla.saturation.engine import Engine, Match
 from egraph_xla.saturation.pruning import Pruner
 
@@ -236,7 +236,7 @@ class _Applier:
         egraph, (rule, relation, arguments) = self._egraph, claim
         if relation:
             classes = tuple([egraph.add_term(term, rule, causes) for term in arguments[: relation.terms]])
-            return egraph.add_fact(relation, classes, arguments[relation.terms :], rule, causes)
+            return egraph.add_fact(Fact(relation, classes, arguments[relation.terms :]), rule, causes)
         left = egraph.add_term(arguments[0], rule, causes)
         if egraph.union(left, egraph.add_term(arguments[1], rule, causes, into=left)):
             causes[0].rewritten_by.append(rule)

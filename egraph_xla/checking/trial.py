@@ -1,0 +1,156 @@
+"""Saturates example programs, and records everything that the rules claim along the way."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from egraph_xla.checking.cases import Case, graph_of
+from egraph_xla.ir.graph import PARAMETER
+from egraph_xla.ir.types import Array, TensorType
+from egraph_xla.language.rules import Relation, Rule
+from egraph_xla.language.terms import Reject, Term
+from egraph_xla.ops import ShapeError, evaluate
+from egraph_xla.saturation.egraph import EGraph, ENode
+from egraph_xla.saturation.runner import Claim, Limits, saturate
+
+Values = dict[int, Array]  # by e-class
+
+
+@dataclass
+class Instance:
+    """One claim: `left`, the nodes that matched, equals `right`; or, without `left`, `right` is true everywhere."""
+
+    rule: Rule
+    case: Case
+    left: Term | None
+    right: Term
+    premises: tuple[Term, ...]  # the meanings of the facts that it matched
+    lineage: frozenset[Rule]  # the rules that made what it matched
+
+    @cached_property
+    def parts(self) -> list[Term]:
+        seen: set[Term] = set()
+        return [part for term in (self.left, self.right) if term for part in term.new_parts(seen)]
+
+    @cached_property
+    def leaves(self) -> list[Term]:
+        parts = [*self.parts, *(part for premise in self.premises for part in premise.new_parts(set()))]
+        return [term for term in (self.right, *(arg for part in parts for arg in part.args)) if not term.op]
+
+
+class Trial:
+    def __init__(
+        self, cases: Sequence[Case], rules: Sequence[Rule], limits: Limits, watched: Rule | None = None
+    ) -> None:
+        self._cases = graph_of(cases)
+        self.instances: list[Instance] = []
+        # Nothing may hide a node from the rule under test.
+        running = {
+            rule if watched is None or rule is watched else replace(rule, subsumes=False): rule for rule in rules
+        }
+        self._originals, self._watched = running, watched
+        saturation = saturate(self._cases.graph, list(running), limits, on_claim=self._record)
+        self.records = {running[rule]: record for rule, record in saturation.records.items()}
+        self._creators: dict[int, ENode] = {}
+        for node in saturation.egraph.nodes:
+            self._creators.setdefault(node.eclass, node)
+
+    def fault_of(self, rule: Rule) -> str | None:
+        """If the rule built something ill typed, a report of it."""
+        record = self.records[rule]
+        if not record.fault:
+            return None
+        program = self._cases.owners[record.fault_at.anchor].text[:600] if record.fault_at else ""
+        return f"counterexample to `{rule.name}`: {record.fault}\n  program: {program}"
+
+    def name_of(self, parameter: int) -> str:
+        return self._cases.inputs[parameter]
+
+    def parameters(self, instance: Instance) -> dict[int, TensorType]:
+        """Those that the claim depends on."""
+        pending, seen = [leaf.id for leaf in instance.leaves], set()
+        while pending:
+            eclass = pending.pop()
+            if eclass not in seen:
+                seen.add(eclass)
+                pending += self._creators[eclass].args
+        return {c: self._creators[c].type for c in sorted(seen) if self._creators[c].op == PARAMETER}
+
+    def values(self, instance: Instance, inputs: Values) -> Values:
+        """The claim's leaves and all that they are computed from, each by the first node of its class."""
+        known = dict(inputs)
+
+        def value(eclass: int) -> Array:
+            if eclass not in known:
+                node = self._creators[eclass]
+                known[eclass] = evaluate(node.op, [value(arg) for arg in node.args], node.attrs)
+            return known[eclass]
+
+        for leaf in instance.leaves:
+            value(leaf.id)
+        return known
+
+    def _record(self, claim: Claim, causes: tuple[ENode, ...], egraph: EGraph) -> None:
+        rule = self._originals[claim.rule]
+        if self._watched not in (None, rule):
+            return
+        match = _Match(causes, egraph)
+        names = {atom.columns[0] for atom, node in zip(rule.atoms, causes, strict=False) if node.op}
+        if len(match.nodes) < min(len(names), len({node for node in causes if node.op})):
+            return  # two parts of the pattern fell into one class, so the left side cannot be told apart
+        premises = tuple(
+            match.fact(fact.relation, (*map(egraph.term, fact.classes), *fact.attrs))
+            for fact in (cause.fact for cause in causes)
+            if fact
+        )
+        left, right = (None, match.fact(claim.relation, claim.arguments)) if claim.relation else match.sides(claim)
+        lineage = self._lineage(causes) if self._watched else frozenset()
+        self.instances.append(Instance(rule, self._cases.owners[causes[0].anchor], left, right, premises, lineage))
+
+    def _lineage(self, causes: tuple[ENode, ...]) -> frozenset[Rule]:
+        pending, seen = list(causes), set(causes)
+        while pending:
+            fresh = set(pending.pop().causes) - seen
+            seen |= fresh
+            pending += fresh
+        return frozenset(self._originals[node.rule] for node in seen if node.rule)
+
+
+class _Match:
+    """Spells terms out through the nodes that a rule matched, with equal parts shared.
+
+    Earlier merges may hold only up to rounding, so every side of a claim must read a class through the same node.
+    """
+
+    def __init__(self, causes: tuple[ENode, ...], egraph: EGraph) -> None:
+        self._egraph = egraph
+        self._shared: dict[tuple[object, ...], Term] = {}
+        self.nodes = {egraph.find(node.eclass): node for node in reversed(causes) if node.op}
+
+    def sides(self, claim: Claim) -> tuple[Term, Term]:
+        left, right = claim.arguments
+        root = frozenset({left.id})
+        return self._rebuilt(left, self._spelled), self._rebuilt(right, lambda leaf: self._spelled(leaf, root))
+
+    def fact(self, relation: Relation, arguments: tuple[object, ...]) -> Term:
+        try:
+            meaning = relation.meaning(dict(zip(relation.parameters, arguments, strict=True)))
+        except Reject:
+            raise ShapeError(f"`{relation.name}` has no meaning for these arguments") from None
+        return self._rebuilt(meaning, self._spelled)
+
+    def _term(self, like: Term | ENode, args: tuple[Term, ...]) -> Term:
+        return self._shared.setdefault((like.op, args, like.attrs), Term(like.type, like.op, args, like.attrs))
+
+    def _spelled(self, leaf: Term, above: frozenset[int] = frozenset()) -> Term:
+        leaf = self._egraph.term(leaf.id)
+        node = self.nodes.get(leaf.id)
+        if node is None or leaf.id in above:
+            return leaf
+        return self._term(node, tuple(self._spelled(self._egraph.term(arg), above | {leaf.id}) for arg in node.args))
+
+    def _rebuilt(self, term: Term, spell: Callable[[Term], Term]) -> Term:
+        copies: dict[Term, Term] = {}
+        for part in term.new_parts(set()):
+            copies[part] = self._term(part, tuple(copies[arg] if arg.op else spell(arg) for arg in part.args))
+        return copies[term] if term.op else spell(term)
