@@ -71,6 +71,8 @@ def infer(op: str, operands: tuple[TensorType, ...], attrs: Attrs) -> TensorType
 
 def evaluate(op: str, operands: Sequence[Array], attrs: Attrs) -> Array:
     result = infer(op, tuple(map(type_of, operands)), attrs)
+    if not result.size:  # NumPy's einsum writes past the end of an empty result
+        return np.empty(result.shape, DTYPES[result.dtype].numpy)
     with np.errstate(all="ignore"):
         return np.asarray(OPS[op].evaluate(*operands, *attrs)).astype(DTYPES[result.dtype].numpy, copy=False)
 

@@ -36,6 +36,11 @@ def enum_value(attribute: Any) -> str:
     return str(attribute).split()[-1].rstrip(">")
 
 
+def printed_alone(constant: Any) -> str:
+    """Printing an op in place takes time in proportion to the whole function around it."""
+    return str(constant.clone(ip=False).operation.get_asm(assume_verified=True))
+
+
 def is_splat_constant(op: Any, type: TensorType) -> bool:
     return DTYPES[type.dtype].kind != "complex" and bool(op.attributes["value"].is_splat)
 
@@ -49,7 +54,7 @@ def literal(op: Any, type: TensorType) -> Literal:
             return Literal(type, np.asarray(array.flat[0]).tobytes())
         return Literal.of(array.astype(dtype.numpy, copy=False).reshape(type.shape))
     # The bindings expose no buffer for the other types, so their printed form is read.
-    text = op.get_asm(use_local_scope=True).split("dense<", 1)[1].split("> :", 1)[0]
+    text = printed_alone(op).split("dense<", 1)[1].split("> :", 1)[0]
     if text.startswith('"0x'):
         data = bytes.fromhex(text[3:-1])
     else:

@@ -1,0 +1,1 @@
+"""Random programs through the whole pipeline and XLA, against NumPy and the StableHLO reference interpreter."""

@@ -1,0 +1,28 @@
+"""The long run: `python -m tests.differential --programs 20000`."""
+
+import argparse
+import sys
+from collections import Counter
+
+from egraph_xla.worker import Pool, WorkerFailure
+
+BATCH = 50
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--programs", type=int, default=1000)
+parser.add_argument("--first-seed", type=int, default=0, help=f"each seed gives {BATCH} programs")
+arguments = parser.parse_args()
+
+judges, verdicts, failed = Pool(), Counter(), False
+for seed in range(arguments.first_seed, arguments.first_seed + arguments.programs // BATCH):
+    try:
+        with judges.borrow() as worker:
+            counts, faults = worker.call("tests.differential.judge:judge", seed, BATCH)
+    except WorkerFailure as failure:
+        counts, faults = Counter(), [f"seed {seed}: {failure}"]
+    verdicts += counts
+    failed |= bool(faults)
+    print(*faults, f"seed {seed} is done", sep="\n", flush=True)
+for (tier, verdict), count in sorted(verdicts.items()):
+    print(f"{tier:9}{count:7} {verdict}")
+sys.exit(failed)

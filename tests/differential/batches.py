@@ -1,0 +1,121 @@
+"""Many random programs side by side in one module, with the values that they should give."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import lax
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+
+from egraph_xla import xla
+from egraph_xla.checking import oracle, values
+from egraph_xla.checking.cases import graph_of
+from egraph_xla.checking.programs import random_case
+from egraph_xla.ir.dtypes import DTYPES, is_inexact
+from tests.differential import tracing
+from tests.support import module_of
+
+LARGEST_TRACED = 12_000  # elements in all, since the reference interpreter is slow
+
+
+class Program(NamedTuple):
+    text: str
+    dtype: str
+    expected: list
+    finite_inputs: bool
+    noisy: Callable  # from a seed to the results with other roundings, or to None if something overflows
+
+
+class Batch(NamedTuple):
+    module: str
+    arguments: list
+    programs: list
+
+
+def draw_inputs(case, draw, styles):
+    numbers = np.random.default_rng(draw.getrandbits(32))
+    style = draw.choice(styles)
+    return values.draw([term.type for term in case.inputs.values()], style, numbers), style in values.MODERATE
+
+
+def direct(draw, count):
+    """Straight-line programs of every op and element type, against NumPy."""
+    cases, programs, arguments = [random_case(draw) for _ in range(count)], [], []
+    for case in cases:
+        arrays, finite = draw_inputs(case, draw, [*values.MODERATE * 3, "special"])
+        leaves = dict(zip(case.inputs.values(), arrays, strict=True)).get
+        expected = [oracle.value_of(case.root, leaves)]
+        programs.append(
+            Program(case.text, case.root.type.dtype, expected, finite, partial(noisy, case, leaves, finite))
+        )
+        arguments += arrays
+    return Batch(module_of(graph_of(cases).graph), arguments, programs)
+
+
+def noisy(case, leaves, finite_inputs, seed):
+    parts = [part for part in case.root.new_parts(set()) if is_inexact(part.type.dtype)]
+    if finite_inputs and not all(np.isfinite(oracle.value_of(part, leaves).astype(complex)).all() for part in parts):
+        return None
+    rounding = {part for part in parts if oracle.is_noisy(part, "fast")}
+    return [oracle.value_of(case.root, leaves, rounding, np.random.default_rng(seed))]
+
+
+def traced(draw, count):
+    """Loops, branches and gradients as JAX writes them, against the reference interpreter."""
+    functions, programs, arguments = [], [], []
+    while len(programs) < count:
+        case = random_case(draw)
+        flow = draw.choice([tracing.straight, tracing.scanned, tracing.looped, tracing.branched])
+        gradient = is_inexact(case.root.type.dtype) and flow is not tracing.looped and draw.random() < 0.7
+        if case.size > LARGEST_TRACED or not case.root.type.size or (flow is tracing.straight and not gradient):
+            continue
+        arrays = [np.int32(1), *map(for_interpreter, draw_inputs(case, draw, values.MODERATE)[0])]
+        function = jax.jit(partial(whole, case, flow, gradient, None), keep_unused=True)
+        try:
+            function.lower(*arrays)
+        except (TypeError, ValueError, NotImplementedError, AttributeError):  # JAX has no such op for these types
+            continue
+        text = f"{'gradient of ' * gradient}{flow.__name__} {case.text}"
+        redo = partial(noisy_traced, case, flow, gradient, arrays)
+        programs.append(Program(text, case.root.type.dtype, interpreted(function, arrays), True, redo))
+        functions.append(function)
+        arguments.append(arrays)
+    together = jax.jit(lambda groups: [f(*own) for f, own in zip(functions, groups, strict=True)], keep_unused=True)
+    return Batch(together.lower(arguments).as_text(), jax.tree.leaves(arguments), programs)
+
+
+def noisy_traced(case, flow, gradient, arrays, seed):
+    function = jax.jit(partial(whole, case, flow, gradient, np.random.default_rng(seed)), keep_unused=True)
+    return interpreted(function, arrays)
+
+
+def whole(case, flow, gradient, noise, step, *carried):
+    dtypes = [DTYPES[term.type.dtype].numpy for term in case.inputs.values()]
+    arguments = [
+        (lax.complex(*x) if dtype.kind == "c" else x).astype(dtype) for x, dtype in zip(carried, dtypes, strict=True)
+    ]
+    function = partial(flow, tracing.as_function(case, noise), step)
+    results = tracing.with_gradient(function, *arguments) if gradient else [function(*arguments)]
+    return [for_interpreter(result, jax.numpy) for result in results]
+
+
+def for_interpreter(x, numpy=np):
+    """In a type that MLIR's Python bindings can carry."""
+    if x.dtype.kind == "c":
+        return numpy.stack([x.real, x.imag])
+    if x.dtype.kind in "iuf" and x.dtype.isbuiltin == 1:
+        return x
+    return x.astype(np.float32 if jax.numpy.issubdtype(x.dtype, np.floating) else np.int8)
+
+
+def interpreted(function, arrays):
+    module = function.lower(*arrays).as_text()
+    if "stablehlo.convolution" in module:  # the interpreter aborts on some layouts, so these run op by op
+        with jax.disable_jit():
+            return [np.asarray(result) for result in function(*map(jax.numpy.asarray, arrays))]
+    with xla.make_context(), ir.Location.unknown():
+        arguments = [ir.DenseElementsAttr.get(np.array(x, order="C"), signless=x.dtype.kind == "i") for x in arrays]
+        return [np.array(result) for result in stablehlo.eval_module(ir.Module.parse(module), arguments)]

@@ -1,0 +1,118 @@
+"""A random term as a JAX function, inside control flow and under a gradient."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from egraph_xla.ir import einsum
+from egraph_xla.ir.dtypes import DTYPES, float_info, is_inexact
+from egraph_xla.ir.types import Literal, TensorType, type_of
+from egraph_xla.ops.reduction import identity
+
+LAX_NAMES = {
+    "Subtract": "sub", "Multiply": "mul", "Divide": "div", "Remainder": "rem", "Power": "pow", "Negate": "neg",
+    "Maximum": "max", "Minimum": "min", "And": "bitwise_and", "Or": "bitwise_or", "Xor": "bitwise_xor",
+    "Not": "bitwise_not", "Exponential": "exp", "ExponentialMinusOne": "expm1", "LogPlusOne": "log1p", "Sine": "sin",
+    "Cosine": "cos", "RoundNearestAfz": "round", "Reverse": "rev",
+}  # fmt: skip
+
+
+def in_lax(op):
+    return getattr(lax, LAX_NAMES.get(op) or re.sub(r"(?<!^)(?=[A-Z])", "_", op).lower())
+
+
+def start(combiner, x):
+    dtype = type_of(x).dtype
+    return Literal.splat(identity(combiner, dtype), TensorType(dtype, ())).array
+
+
+def gather(x, indices, xs, index_labels, result):
+    for label in einsum.among(xs, index_labels):
+        rest = [einsum.without(labels, [label]) for labels in (xs, index_labels, result)]
+        axes = [labels.index(label) for labels in (xs, index_labels, result)]
+        return jax.vmap(lambda *pair, rest=rest: gather(*pair, *rest), tuple(axes[:2]), axes[2])(x, indices)
+    axis = xs.index(*einsum.without(xs, result))
+    produced = (*xs[:axis], *index_labels, *xs[axis + 1 :])
+    return jnp.take(x, indices, axis, mode="clip").transpose(einsum.positions(result, produced))
+
+
+def convolution(x, w, layout, window, groups, _):
+    strides, low, high, spread, gaps = window
+    numbers = tuple(map("".join, einsum.parse(layout.translate(str.maketrans("bfio", "NCIO")))))
+    return lax.conv_general_dilated(x, w, strides, list(zip(low, high, strict=True)), spread, gaps, numbers, *groups)
+
+
+TRANSLATIONS = {
+    "Constant": lambda literal: jnp.asarray(literal.array),
+    "Iota": lambda dtype, shape, axis: lax.broadcasted_iota(DTYPES[dtype].numpy, shape, axis),
+    "BroadcastInDim": lambda x, axes, shape: lax.broadcast_in_dim(x.transpose(np.argsort(axes)), shape, sorted(axes)),
+    "Concatenate": lambda x, y, axis: lax.concatenate([x, y], axis),
+    "Pad": lambda x, fill, *amounts: lax.pad(x, fill, list(zip(*amounts, strict=True))),
+    "Convert": lambda x, dtype: x.astype(DTYPES[dtype].numpy),
+    "BitcastConvert": lambda x, dtype: lax.bitcast_convert_type(x, DTYPES[dtype].numpy),
+    "Compare": lambda x, y, direction: getattr(lax, direction.lower())(x, y),
+    "RoundNearestEven": jnp.rint,
+    "Reduce": lambda x, combiner, axes: lax.reduce(x, start(combiner, x), in_lax(combiner), axes),
+    "ReduceWindow": lambda x, combiner, sizes, strides, *padding: lax.reduce_window(
+        x, start(combiner, x), in_lax(combiner), sizes, strides, list(zip(*padding, strict=True))
+    ),
+    "DotGeneral": lambda x, y, spec, precision: jnp.einsum(spec, x, y, precision=precision.lower()),
+    "Convolution": convolution,
+    "Gather": lambda x, indices, spec: gather(x, indices, *einsum.parse(spec)),
+    "DynamicSlice": lambda x, start, axis, size: lax.dynamic_slice_in_dim(x, start, size, axis),
+    "DynamicUpdateSlice": lax.dynamic_update_slice_in_dim,
+    "Sort": jnp.sort,
+    "ArgSort": lambda x, axis: jnp.argsort(x, axis, dtype=np.int32),
+}
+
+
+def as_function(case, noise=None):
+    """With `noise`, each float that is read or computed is off by a few units in the last place."""
+
+    def perturbed(x, type):
+        if noise is None or not is_inexact(type.dtype):
+            return x
+        factors = 1 + float(float_info(type.dtype).eps) * noise.uniform(-3, 3, type.shape)
+        return x * np.asarray(factors).astype(x.dtype)
+
+    def function(*arguments):
+        values = {term: perturbed(x, term.type) for term, x in zip(case.inputs.values(), arguments, strict=True)}
+        for part in case.root.new_parts(set()):
+            translation = TRANSLATIONS.get(part.op) or in_lax(part.op)
+            values[part] = perturbed(translation(*(values[arg] for arg in part.args), *part.attrs), part.type)
+        return values[case.root]
+
+    return function
+
+
+def scanned(function, step, x, *others):
+    def body(total, row):
+        result = function(row, *others)
+        return (total + result if result.dtype != bool else total | result), result
+
+    first = jnp.zeros_like(jax.eval_shape(function, x, *others))
+    total, results = lax.scan(body, first, jnp.stack([x, jnp.flip(x), jnp.roll(x, step)]))
+    return jnp.concatenate([total[None], results])
+
+
+def looped(function, step, x, *others):
+    first = jnp.zeros_like(jax.eval_shape(function, x, *others))
+    return lax.fori_loop(0, step + 1, lambda _, state: (jnp.flip(state[0]), function(state[0], *others)), (x, first))[1]
+
+
+def branched(function, step, x, *others):
+    return lax.switch(step, [lambda: function(jnp.flip(x), *others), lambda: function(x, *others)])
+
+
+def straight(function, _, *arguments):
+    return function(*arguments)
+
+
+def with_gradient(function, *arguments):
+    """The value, then the gradient of a weighted sum of it for each inexact argument."""
+    result, pull = jax.vjp(function, *arguments)
+    weights = (np.arange(result.size).reshape(result.shape) % 3 + 1).astype(result.dtype)
+    return [result, *(gradient for gradient in pull(weights) if gradient.dtype != jax.dtypes.float0)]
