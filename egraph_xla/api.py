@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from egraph_xla.lowering.formats import serialize
+from egraph_xla.lowering.formats import serialize, stablehlo_text
 from egraph_xla.pipeline import Optimized, optimize_program
 from egraph_xla.readers.arguments import check_arguments
 from egraph_xla.readers.program import Source, load
@@ -25,7 +25,7 @@ class Result:
 
     @cached_property
     def stablehlo(self) -> str:
-        return self.serialize("stablehlo").decode()
+        return stablehlo_text(self._optimized.program)
 
     @cached_property
     def hlo(self) -> str:

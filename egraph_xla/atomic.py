@@ -1,20 +1,26 @@
 """Writes that leave either the old file or the whole new one."""
 
+import contextlib
 import os
 import secrets
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A stream whose content takes the place of `path` if the block ends well."""
     if path.exists() and not path.is_file():  # a pipe or a device has nothing to keep, and must not be replaced
-        path.write_bytes(data)
+        with path.open("wb") as device:
+            yield device
         return
     path = path.resolve()
-    draft = path.with_name(f".{path.name[:200]}.{secrets.token_hex(4)}.tmp")
+    draft = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}{path.suffix[:10]}.tmp")
     try:
         with draft.open("xb") as stream:
-            stream.write(data)
+            yield stream
             stream.flush()
             os.fsync(stream.fileno())
         if path.exists():

@@ -10,7 +10,7 @@ from pathlib import Path
 import platformdirs
 
 import egraph_xla
-from egraph_xla.atomic import write_atomically
+from egraph_xla.atomic import replacing
 from egraph_xla.language.library import BUILT_IN, built_in_texts
 from egraph_xla.settings import Settings
 
@@ -76,7 +76,8 @@ def put(key: str, value: bytes) -> None:
     with contextlib.suppress(OSError):
         if len(value) < _capacity():
             folder().mkdir(parents=True, exist_ok=True, mode=0o700)
-            write_atomically(folder() / f"{key}{_SUFFIX}", digest(key, value).encode() + value)
+            with replacing(folder() / f"{key}{_SUFFIX}") as stream:
+                stream.writelines([digest(key, value).encode(), value])
             _evict()
 
 

@@ -23,6 +23,8 @@ from egraph_xla.report import Change, Report
 from egraph_xla.searcher import SEARCHERS, run_search
 from egraph_xla.settings import Settings
 
+_WRITING_PER_READING = 1.5  # the time that is kept back from the search to write its result
+
 
 @dataclass
 class Optimized:
@@ -54,9 +56,10 @@ def optimize_program(
 
 
 def _optimize(result: Optimized, settings: Settings, inputs: Sequence[Array] | None, deadline: float) -> None:
-    program = result.program
-    graph, origins = read_function(program.entry, program.module, partitioned=program.count("partitions") > 1)
+    program, started = result.program, time.monotonic()
+    graph, origins = read_function(program.entry, program.module, program.count("partitions") > 1, deadline)
     result.graph = graph
+    deadline -= _WRITING_PER_READING * (time.monotonic() - started)
 
     def lower(outcome: Outcome) -> Program:
         return replace(

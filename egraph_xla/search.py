@@ -2,7 +2,6 @@
 
 import gc
 import math
-import time
 from typing import NamedTuple
 
 from egraph_xla.costs.model import CostModel, total_work
@@ -10,11 +9,15 @@ from egraph_xla.extraction.extract import extract
 from egraph_xla.extraction.problem import Preferences
 from egraph_xla.ir.graph import Graph
 from egraph_xla.language.rules import Rule
+from egraph_xla.limits import part_way
 from egraph_xla.outcome import Outcome, Variation
 from egraph_xla.report import RuleReport
 from egraph_xla.saturation.runner import Limits, RuleRecord, Saturation, saturate
 from egraph_xla.settings import Settings
 from egraph_xla.worker import send_progress
+
+# Shares of the time. Extraction takes longer than saturation did, and is of no use unless it ends.
+_ROUNDS_SHARE, _SATURATION_SHARE = 0.25, 0.35
 
 
 class _Saturated(NamedTuple):
@@ -27,16 +30,15 @@ _kept_for_tuning: list[_Saturated] = []
 
 
 def search(
-    graph: Graph, settings: Settings, variation: Variation, seconds: float = math.inf, rounds: int | None = None
+    graph: Graph, settings: Settings, variation: Variation, deadline: float = math.inf, rounds: int | None = None
 ) -> Outcome:
     # The e-graph is millions of long-lived objects and no garbage, so collecting meanwhile only costs time.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        started = time.monotonic()
-        saturation = _saturate(graph, settings, started + 0.5 * seconds, rounds)
+        saturation = _saturate(graph, settings, deadline, rounds)
         send_progress("extracting")
-        return _extract(saturation, settings, variation, started + 0.8 * seconds)
+        return _extract(saturation, settings, variation, deadline)
     finally:
         if collecting:
             gc.enable()
@@ -45,7 +47,9 @@ def search(
 def _saturate(graph: Graph, settings: Settings, deadline: float, rounds: int | None) -> Saturation:
     if _kept_for_tuning and _kept_for_tuning[0][:2] == (graph, settings):
         return _kept_for_tuning[0].saturation
-    limits = Limits.for_graph(graph)._replace(deadline=deadline)
+    limits = Limits.for_graph(graph)._replace(
+        deadline=part_way(deadline, _ROUNDS_SHARE), late_deadline=part_way(deadline, _SATURATION_SHARE)
+    )
     limits = limits if rounds is None else limits._replace(rounds=rounds)
     saturation = saturate(graph, settings.rules(), limits, CostModel(settings.constants), send_progress)
     _kept_for_tuning[:] = [_Saturated(graph, settings, saturation)] if settings.tune_budget else []
@@ -60,13 +64,13 @@ def _extract(saturation: Saturation, settings: Settings, variation: Variation, d
         banned=variation.banned,
         may_communicate=variation.may_communicate,
     )
-    graph, found = extract(egraph, model, preferences, deadline)
+    graph, found, hurried = extract(egraph, model, preferences, deadline)
     used = {name for difference in found for name in difference.rules}
     return Outcome(
         graph=graph,
         differences=found,
         rules=[_rule_report(rule, record, rule.name in used) for rule, record in saturation.records.items()],
-        stop_reason="time limit" if time.monotonic() > deadline else saturation.stop_reason,
+        stop_reason="time limit" if hurried else saturation.stop_reason,
         rounds=saturation.rounds,
         egraph_nodes=len(egraph.nodes),
         nanoseconds=model.time(graph),

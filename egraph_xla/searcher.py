@@ -1,9 +1,11 @@
 """Runs the search in a worker process, which makes the limits on time and memory hard."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from egraph_xla.limits import part_way
 from egraph_xla.worker import Pool, WorkerFailure
 
 if TYPE_CHECKING:  # the command line starts the worker before it imports anything slow
@@ -12,35 +14,40 @@ if TYPE_CHECKING:  # the command line starts the worker before it imports anythi
     from egraph_xla.settings import Settings
 
 SEARCHERS = Pool(preload="egraph_xla.search", RAYON_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-_FIRST_ATTEMPT_SHARE = 0.7
+_STUCK_SHARE = 0.55  # of the time: saturation should have stopped itself well before
 
 
 def run_search(
     graph: "Graph", settings: "Settings", variation: "Variation", deadline: float, on_step: Callable[[str], None]
 ) -> "Outcome":
     """If the worker has to be killed, the search is run again up to a round that it survived."""
-    survived = 0
+    survived, stuck_at = 0, part_way(deadline, _STUCK_SHARE)
 
     def on_progress(message: Any) -> None:
-        nonlocal survived
-        survived = message if isinstance(message, int) else survived
+        nonlocal survived, stuck_at
+        if isinstance(message, int):
+            survived = message
+        elif message:  # saturation is over
+            stuck_at = math.inf
+        if survived and time.monotonic() > stuck_at:
+            raise WorkerFailure("time limit")
         on_step(f"round {message}" if isinstance(message, int) else message or "")
 
-    def attempt(share: float, rounds: int | None) -> "Outcome":
-        seconds = share * (deadline - time.monotonic())
+    def attempt(rounds: int | None) -> "Outcome":
         with SEARCHERS.borrow() as worker:
             outcome: Outcome = worker.call(
                 "egraph_xla.search:search",
-                *(graph, settings, variation, seconds, rounds),
-                seconds=seconds,
+                *(graph, settings, variation, deadline, rounds),
+                seconds=deadline - time.monotonic(),
                 memory=settings.memory_limit,
                 on_progress=on_progress,
             )
         return outcome
 
     try:
-        return attempt(_FIRST_ATTEMPT_SHARE, None)
+        return attempt(None)
     except WorkerFailure as failure:
-        if failure.cause == "error" or not survived:
+        if failure.cause == "error" or not survived or time.monotonic() > deadline:
             raise
-        return attempt(1.0, survived // 2)._replace(stop_reason=failure.cause)
+        stuck_at = math.inf
+        return attempt((survived + 1) // 2)._replace(stop_reason=failure.cause)

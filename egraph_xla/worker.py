@@ -5,10 +5,10 @@ Neither egglog nor HiGHS can be interrupted, and XLA's parsers abort on some bad
 
 import atexit
 import contextlib
+import ctypes
 import os
 import pickle
 import queue
-import shutil
 import signal
 import subprocess
 import sys
@@ -16,7 +16,9 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from importlib import import_module
+from subprocess import PIPE
 from typing import IO, Any
 
 import psutil
@@ -24,6 +26,7 @@ import psutil
 from egraph_xla.errors import Error
 
 _POLL_SECONDS = 0.05
+_PR_SET_PDEATHSIG = 1
 _TRIM_BYTES = 1 << 30  # a worker that has grown past this is not kept for the next call
 _progress_channel: IO[bytes] | None = None
 
@@ -43,28 +46,33 @@ def send_progress(message: Any) -> None:
 
 
 def _send(channel: IO[bytes], message: Any) -> None:
-    channel.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+    pickle.dump(message, channel, pickle.HIGHEST_PROTOCOL)
     channel.flush()
 
 
 class Worker:
     def __init__(self, preload: str = "", **environment: str) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._scratch = tempfile.TemporaryDirectory(prefix="egraph_xla-", ignore_cleanup_errors=True)
         path = os.pathsep.join(entry or os.getcwd() for entry in sys.path)
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({preload!r}, {os.getpid()})"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env={**os.environ, "PYTHONPATH": path, "TMPDIR": self._scratch.name, **environment},
-        )
+        line = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({preload!r}, {os.getpid()})"]
         self._replies: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
-        threading.Thread(target=self._listen, daemon=True).start()
+        started: Future[subprocess.Popen[bytes]] = Future()
+        arguments = (line, {**os.environ, "PYTHONPATH": path, **environment}, started)
+        threading.Thread(target=self._start_and_listen, args=arguments, daemon=True).start()
+        self._process = started.result()
 
-    def _listen(self) -> None:
-        assert self._process.stdout
-        with self._process.stdout as channel, contextlib.suppress(Exception):
+    def _start_and_listen(
+        self, line: list[str], environment: dict[str, str], started: Future[subprocess.Popen[bytes]]
+    ) -> None:
+        """One thread does both, since Linux ends the child with the thread that started it."""
+        try:
+            process = subprocess.Popen(line, stdin=PIPE, stdout=PIPE, stderr=self._log, env=environment)
+        except Exception as error:
+            started.set_exception(error)
+            return
+        started.set_result(process)
+        assert process.stdout
+        with process.stdout as channel, contextlib.suppress(Exception):
             while True:
                 self._replies.put(pickle.load(channel))
         self._replies.put(("crash", None))
@@ -133,7 +141,6 @@ class Worker:
             assert self._process.stdin
             self._process.stdin.close()
         self._log.close()
-        self._scratch.cleanup()
 
 
 class Pool:
@@ -173,16 +180,21 @@ class Pool:
 
 
 def _exit_with_parent(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    shutil.rmtree(os.environ["TMPDIR"], ignore_errors=True)
-    os._exit(1)
+    if sys.platform == "linux":  # the loop below cannot run while native code holds the interpreter's lock
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def serve(preload: str, parent: int) -> None:
     global _progress_channel
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
+    _exit_with_parent(parent)
     # Native libraries print to standard output, so replies take a private copy of it.
     _progress_channel = channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)

@@ -1,8 +1,11 @@
-"""The optimizer's own time and memory as programs grow: in layers, in depth, and in constants."""
+"""The command's time and memory as programs grow: in layers, in depth, and in constants."""
 
 import argparse
 import contextlib
-import threading
+import json
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +16,6 @@ import jax
 import numpy as np
 import psutil
 
-import egraph_xla
 from experiments import workloads
 from experiments.common import save
 
@@ -32,64 +34,77 @@ def deep_chain(count: int) -> str:
     return "\n".join(lines)
 
 
-def constants(mebibytes: int) -> bytes:
-    """As bytecode, in which a constant takes its own size."""
-    tables = [np.arange(1 << 22, dtype=np.float32) + at for at in range(mebibytes // 16)]
-    lowered = jax.jit(lambda x: sum(x * table for table in tables) * 1).lower(tables[0])
-    return bytes(jax.interpreters.mlir.module_to_bytecode(lowered.compiler_ir()))
+def constants(count: int, as_text: bool) -> str | bytes:
+    """1 GiB in `count` parts. As text it takes twice that."""
+    tables = [np.arange((1 << 28) // count, dtype=np.int32) + at for at in range(count)]
+    lowered = jax.jit(lambda x: sum(x * table for table in tables) * 1).lower(np.int32(1))
+    return str(lowered.as_text()) if as_text else bytes(jax.interpreters.mlir.module_to_bytecode(lowered.compiler_ir()))
 
 
 def huge_splat(side: int) -> str:
     return str(jax.jit(lambda x: x + (jax.numpy.ones((side, side)) * 2)[0, :8]).lower(np.ones(8, np.float32)).as_text())
 
 
-def memory_in_use() -> int:
+def memory_in_use(command: psutil.Process) -> int:
     total = 0
-    for process in (psutil.Process(), *psutil.Process().children()):
-        with contextlib.suppress(psutil.Error):
+    with contextlib.suppress(psutil.Error):
+        for process in (command, *command.children()):
             total += process.memory_info().rss
     return total
 
 
-def measure(source: str | bytes) -> dict[str, Any]:
-    """Memory is the growth of this process and its workers."""
-    samples, done = [memory_in_use()], threading.Event()
-
-    def watch() -> None:
-        while not done.wait(0.1):
-            samples.append(memory_in_use())
-
-    threading.Thread(target=watch, daemon=True).start()
-    started = time.perf_counter()
-    report = egraph_xla.optimize(source).report
-    done.set()
+def measure(source: Path, target: str, folder: Path) -> dict[str, Any]:
+    """From the start of `egraph-xla optimize` to its end, with its workers. It writes the format that it read."""
+    line = ["optimize", source, "-o", folder / f"out{source.suffix}", "--report", folder / "report", "--target", target]
+    started, peak = time.perf_counter(), 0
+    with psutil.Popen([sys.executable, "-m", "egraph_xla", *line], stderr=subprocess.PIPE, text=True) as command:
+        while command.poll() is None:
+            peak = max(peak, memory_in_use(command))
+            time.sleep(0.05)
+        if command.returncode:
+            return {"failed": command.stderr.read()}
+    report = json.loads((folder / "report").read_text())
     return {
-        "ops": report.ops_before,
+        "ops": report["ops_before"],
         "seconds": round(time.perf_counter() - started, 1),
-        "mebibytes": (max(samples) - samples[0]) >> 20,
-        "predicted saving in ms": round(1e3 * (report.predicted_seconds_before - report.predicted_seconds_after), 2),
-        "stopped": report.fallback or report.stop_reason,
+        "GB": round(peak / 1e9, 2),
+        "predicted saving in ms": round(
+            1e3 * (report["predicted_seconds_before"] - report["predicted_seconds_after"]), 2
+        ),
+        "stopped": report["fallback"] or report["stop_reason"],
     }
 
 
 PROGRAMS: dict[str, Callable[[], str | bytes]] = {
-    "4 layers": partial(layers, 4),
-    "40 layers": partial(layers, 40),
-    "a splat of 4 TB": partial(huge_splat, 1 << 20),
-    "a chain 100,000 deep": partial(deep_chain, 100_000),
-    "1 GiB of constants": partial(constants, 1024),
+    "4-layers": partial(layers, 4),
+    "40-layers": partial(layers, 40),
+    "4-TB-splat": partial(huge_splat, 1 << 20),
+    "deep-chain": partial(deep_chain, 100_000),
+    "constants-as-bytecode": partial(constants, 64, as_text=False),
+    "constants-as-text": partial(constants, 64, as_text=True),
+    "one-constant-as-bytecode": partial(constants, 1, as_text=False),
+    "one-constant-as-text": partial(constants, 1, as_text=True),
 }
+
+
+def written(program: str | bytes, folder: Path) -> Path:
+    path = folder / ("in.mlir" if isinstance(program, str) else "in.mlirbc")
+    path.write_bytes(program.encode() if isinstance(program, str) else program)
+    return path
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("results"))
-    output, results = parser.parse_args().output, {}
-    egraph_xla.optimize(deep_chain(1))  # starts the worker
-    for name, build in PROGRAMS.items():
-        results[name] = measure(build())
-        print(name, results[name])
-    save(output, "scaling", results)
+    parser.add_argument("programs", nargs="*", default=list(PROGRAMS), help=f"files, or any of {', '.join(PROGRAMS)}")
+    parser.add_argument("--target", choices=("cpu", "gpu"), default="cpu")
+    parser.add_argument("--output", type=Path, default=Path("results"), help="a folder")
+    arguments, results = parser.parse_args(), {}
+    for name in arguments.programs:
+        with tempfile.TemporaryDirectory() as folder:
+            source = written(PROGRAMS[name](), Path(folder)) if name in PROGRAMS else Path(name)
+            results[name] = measure(source, arguments.target, Path(folder))
+        print(name, results[name], flush=True)
+    save(arguments.output, "scaling", results)
 
 
 if __name__ == "__main__":

@@ -240,7 +240,7 @@ def _gather(type: TensorType, x: Value, indices: Value, spec: str) -> Value:
         type.with_shape(sizes[label] for label in natural),
         [x, _with_index_vector(indices)],
         dimension_numbers=stablehlo.GatherDimensionNumbers.get(*_index_numbers(spec)),
-        slice_sizes=tuple(1 if label in index_labels else sizes.get(label, 1) for label in operand),
+        slice_sizes=tuple(min(1, sizes[at]) if at in index_labels else sizes.get(at, 1) for at in operand),
     )
     return _reordered(op.result, natural, result)
 

@@ -1,5 +1,7 @@
 """A program in each output format."""
 
+import io
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,9 +15,33 @@ from egraph_xla.errors import OptimizationError
 from egraph_xla.readers.program import Program
 from egraph_xla.readers.signature import ALIASES, HloSignature
 
+_CHUNK_BYTES = 1 << 26
+
 
 def bytecode(program: Program) -> bytes:
     return bytes(mlir.module_to_bytecode(program.module))
+
+
+class _Chunks(io.RawIOBase):
+    def __init__(self) -> None:
+        self.texts = deque[str]()
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self.texts.append(str(data, "utf-8"))
+        return len(data)
+
+
+def stablehlo_text(program: Program) -> str:
+    """Large constants make gigabytes of text, so each chunk is freed as it is added."""
+    chunks, text = _Chunks(), ""
+    with io.BufferedWriter(chunks, _CHUNK_BYTES) as buffered:
+        write(program, "stablehlo", buffered)
+    for _ in range(len(chunks.texts)):
+        text += chunks.texts.popleft()
+    return text
 
 
 def portable_artifact(program: Program) -> bytes:
@@ -69,19 +95,27 @@ def _restore_tuples(program: Program, signature: HloSignature) -> None:
         del module.operation.attributes[name]
 
 
-_WRITERS: dict[str, Callable[[Program], bytes]] = {
-    "stablehlo": lambda program: program.text().encode(),
-    "bytecode": bytecode,
-    "portable": portable_artifact,
-    "hlo": lambda program: xla.hlo_proto_to_text(hlo_proto(program)).encode(),
-    "hlo-proto": hlo_proto,
+_WRITERS: dict[str, Callable[[Program, Any], None]] = {
+    "stablehlo": lambda program, stream: program.module.operation.print(
+        file=stream, binary=True, enable_debug_info=program.has_locations, assume_verified=True
+    ),
+    "bytecode": lambda program, stream: program.module.operation.write_bytecode(file=stream),
+    "portable": lambda program, stream: stream.write(portable_artifact(program)),
+    "hlo": lambda program, stream: stream.write(xla.hlo_proto_to_text(hlo_proto(program)).encode()),
+    "hlo-proto": lambda program, stream: stream.write(hlo_proto(program)),
 }
 
 
-def serialize(program: Program, format: str) -> bytes:
+def write(program: Program, format: str, stream: Any) -> None:
     if format not in _WRITERS:
         raise ValueError(f"format must be one of {', '.join(_WRITERS)}, not {format!r}")
     try:
-        return _WRITERS[format](program)
+        _WRITERS[format](program, stream)
     except (RuntimeError, ValueError, ir.MLIRError) as error:
         raise OptimizationError(f"{program.name}: cannot be written as {format}: {str(error)[:500]}") from None
+
+
+def serialize(program: Program, format: str) -> bytes:
+    output = io.BytesIO()
+    write(program, format, output)
+    return output.getvalue()

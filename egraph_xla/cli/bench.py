@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
                     measured = Measurement(str(source), detail=str(error))
                 done[str(source)] = measured.to_dict()
                 if output:
-                    write_output(output, _WRITERS[format](list(done.values())).encode())
+                    write_output(output, _WRITERS[format](list(done.values())))
             bar.update()
     results = list(done.values())
     print(_WRITERS["table" if output else format](results), end="")

@@ -1,11 +1,13 @@
 """What the commands share."""
 
 import argparse
+import contextlib
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from egraph_xla.atomic import write_atomically
+from egraph_xla.atomic import replacing
 from egraph_xla.errors import Error
 
 _OPTIONS = (
@@ -27,12 +29,19 @@ def optimizer_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in _OPTIONS if getattr(arguments, name) is not None}
 
 
-def write_output(path: Path, data: bytes) -> None:
+@contextlib.contextmanager
+def open_output(path: Path) -> Iterator[BinaryIO]:
     if path == Path("-"):
-        sys.stdout.buffer.write(data)
+        yield sys.stdout.buffer
         return
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, data)
+        with replacing(path) as stream:
+            yield stream
     except OSError as error:
         raise Error(f"{path}: cannot be written: {error.strerror}") from None
+
+
+def write_output(path: Path, text: str) -> None:
+    with open_output(path) as stream:
+        stream.write(text.encode(errors="backslashreplace"))

@@ -9,6 +9,6 @@ from egraph_xla.explaining.explanation import explain
 def run(arguments: argparse.Namespace) -> int:
     explanation = explain(arguments.input, **optimizer_options(arguments))
     if arguments.html:
-        write_output(arguments.html, explanation.html.encode())
+        write_output(arguments.html, explanation.html)
     print(explanation.terms if arguments.terms else explanation)
     return 0

@@ -3,13 +3,16 @@
 import argparse
 import gzip
 import sys
+from contextlib import nullcontext
 from pathlib import Path
+from typing import BinaryIO
 
 from egraph_xla.api import optimize
-from egraph_xla.cli.common import optimizer_options, write_output
+from egraph_xla.cli.common import open_output, optimizer_options, write_output
 from egraph_xla.cli.main import FORMATS
 from egraph_xla.errors import Error
 from egraph_xla.explaining import text
+from egraph_xla.lowering.formats import write
 from egraph_xla.readers.files import programs_in
 
 
@@ -43,8 +46,17 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _optimize_file(arguments: argparse.Namespace, source: Path, output: Path, report: Path | None) -> None:
     result = optimize(source, strict=arguments.strict, **optimizer_options(arguments))
-    data = result.serialize(arguments.format or FORMATS.get(Path(output.name.removesuffix(".gz")).suffix, "stablehlo"))
-    write_output(output, gzip.compress(data, mtime=0) if output.suffix == ".gz" else data)
+    format = arguments.format or FORMATS.get(Path(output.name.removesuffix(".gz")).suffix, "stablehlo")
+    with (
+        open_output(output) as stream,
+        _compressed(stream) if output.suffix == ".gz" else nullcontext(stream) as packed,
+    ):
+        write(result._optimized.program, format, packed)
     if report:
-        write_output(report, result.report.to_json().encode())
+        write_output(report, result.report.to_json())
     print(text.summary(result.report), file=sys.stderr)
+
+
+def _compressed(stream: BinaryIO) -> gzip.GzipFile:
+    """Without a name or a time, so that equal programs give equal files."""
+    return gzip.GzipFile("", "wb", fileobj=stream, mtime=0)

@@ -23,10 +23,7 @@ _MOST_REPEATS = 3
 
 @cache
 def built_in_constants(target: str) -> dict[str, float]:
-    constants: dict[str, float] = json.loads(resources.files(__package__).joinpath(f"{target}.json").read_text())[
-        "nanoseconds"
-    ]
-    return constants
+    return dict(json.loads(resources.files(__package__).joinpath(f"{target}.json").read_text())["nanoseconds"])
 
 
 def read_constants(target: str, path: Path | None = None) -> dict[str, float]:
@@ -75,6 +72,7 @@ class CostModel:
         return sum(self.node_times(graph))
 
 
+@lru_cache(maxsize=1 << 14)
 def _own_work(
     op: str, operands: tuple[TensorType, ...], attrs: tuple[Any, ...], result: TensorType, strided: bool
 ) -> work.Work:

@@ -233,8 +233,9 @@ def _convolution(
     }
     if len(spatial) != 2 or per_group * max(groups) < 4 or groups[1] > 1 or max(window[3]) > 1:
         # These go to a general kernel that copies each window out first.
-        work["convolution_multiply_add"] *= groups[1]  # it computes every pair of batch groups, and masks
         work = {"general_" + kind: amount for kind, amount in work.items() if kind != "convolution_result"}
+        # On a CPU it computes every pair of batch groups, and masks.
+        work["masked_multiply_add"] = work["general_convolution_multiply_add"] * (groups[1] - 1)
     elif max(groups) > 1:
         work["grouped_convolution_tap"] = work["convolution_tap"]
     add(work, _copy(x, x_labels, ("b", *spatial, "f")))

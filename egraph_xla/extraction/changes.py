@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import networkx as nx
 
-from egraph_xla.costs.model import CostModel
 from egraph_xla.costs.work import flops
 from egraph_xla.ir.graph import NO_ORIGIN, Graph
 from egraph_xla.language.rules import Rule
@@ -18,8 +17,8 @@ class Extraction(NamedTuple):
     chosen: tuple[ENode, ...]  # the e-node behind each node of the graph
 
 
-def differences(egraph: EGraph, extraction: Extraction, model: CostModel) -> list[Difference]:
-    """Largest predicted saving first."""
+def differences(egraph: EGraph, extraction: Extraction, times: tuple[list[float], list[float]]) -> list[Difference]:
+    """Largest predicted saving first. `times` has each node's, before and after."""
     before, after, kept = egraph.graph, extraction.graph, set(extraction.chosen)
     old = {index: node for index, node in enumerate(egraph.nodes[: len(before.nodes)]) if node not in kept}
     new = {index: node for index, node in enumerate(extraction.chosen) if node.rule}
@@ -36,7 +35,7 @@ def differences(egraph: EGraph, extraction: Extraction, model: CostModel) -> lis
         for index, node in nodes.items():
             parts.setdefault(part_of[node.eclass], ([], []))[side].append(index)
 
-    times, operations = [model.node_times(g) for g in (before, after)], [_flops(g) for g in (before, after)]
+    operations = [_flops(g) for g in (before, after)]
     # A node that stays can still get cheaper, such as one that is now stored.
     staying: dict[int, list[tuple[int, int]]] = {}
     for index, node in enumerate(extraction.chosen):

@@ -1,13 +1,17 @@
 """From a saturated e-graph to the graph that is handed to XLA."""
 
 import math
+import time
+from typing import NamedTuple
 
 from egraph_xla.costs.model import CostModel, peak_bytes
 from egraph_xla.extraction.changes import Extraction, differences
 from egraph_xla.extraction.greedy import needed
 from egraph_xla.extraction.problem import Preferences, Problem
+from egraph_xla.extraction.scopes import Classes
 from egraph_xla.extraction.solver import solve
 from egraph_xla.ir.graph import Graph, GraphBuilder, Node
+from egraph_xla.limits import part_way
 from egraph_xla.outcome import Difference
 from egraph_xla.saturation.egraph import EGraph, ENode
 
@@ -17,38 +21,47 @@ _MEMORY_SLACK = 1 << 18
 _MEMORY_PRICES = (0.3, 10.0, 1e3, 1e3)
 _ATTEMPTS = len(_MEMORY_PRICES)
 _NOTICEABLE_LOSS = 0.02
+_SOLVER_SHARE = 0.6  # of the time; after it, choices are greedy
 
 
-def extract(
-    egraph: EGraph, model: CostModel, preferences: Preferences, deadline: float = math.inf
-) -> tuple[Graph, list[Difference]]:
+class Extracted(NamedTuple):
+    graph: Graph
+    differences: list[Difference]
+    hurried: bool = False  # with more time it might have been better
+
+
+def extract(egraph: EGraph, model: CostModel, preferences: Preferences, deadline: float = math.inf) -> Extracted:
     """Never predicted to be slower than the input, nor to need much more memory.
 
     The solver can only estimate recomputation and cannot see peak memory. So its choice is priced again as a
     whole graph, and if that shows a loss, it chooses again without what lost, or with a price on memory.
     """
-    source, prices = egraph.graph, iter(_MEMORY_PRICES)
-    time, memory = model.time(source), peak_bytes(source)
-    best: tuple[float, Graph, list[Difference]] = (math.nextafter(time, math.inf), source, [])
+    source, prices, classes = egraph.graph, iter(_MEMORY_PRICES), Classes(egraph)
+    old_times, memory = model.node_times(source), peak_bytes(source)
+    old_time, solver_deadline = sum(old_times), part_way(deadline, _SOLVER_SHARE)
+    best, best_time = Extracted(source, []), math.nextafter(old_time, math.inf)
     for attempt in range(_ATTEMPTS):
-        found = _cheapest(egraph, model, preferences, deadline)
-        new_time, changes = model.time(found.graph), differences(egraph, found, model)
-        growth = _MEMORY_GROWTH_FOR_LARGE_GAIN if new_time * _LARGE_GAIN < time else _MEMORY_GROWTH
+        started = time.monotonic()
+        found = _cheapest(egraph, Problem(egraph, classes, model, preferences), solver_deadline)
+        new_times = model.node_times(found.graph)
+        new_time, changes = sum(new_times), differences(egraph, found, (old_times, new_times))
+        growth = _MEMORY_GROWTH_FOR_LARGE_GAIN if new_time * _LARGE_GAIN < old_time else _MEMORY_GROWTH
         fits = peak_bytes(found.graph) <= growth * memory + _MEMORY_SLACK
-        if fits and new_time < best[0]:
-            best = (new_time, found.graph, changes)
-        noticeable = 0.0 if new_time > time else _NOTICEABLE_LOSS * new_time
+        if fits and new_time < best_time:
+            best, best_time = Extracted(found.graph, changes), new_time
+        noticeable = 0.0 if new_time > old_time else _NOTICEABLE_LOSS * new_time
         losses = [c.decisions for c in changes if c.nanoseconds[1] - c.nanoseconds[0] > noticeable and c.decisions]
-        if fits and (not losses or (attempt and new_time <= time)):
+        if fits and (not losses or (attempt and new_time <= old_time)):
             break
+        if time.monotonic() + 2 * (time.monotonic() - started) > deadline:
+            return best._replace(hurried=True)
         preferences = preferences._replace(
             banned=preferences.banned.union(*losses), memory_price=preferences.memory_price if fits else next(prices)
         )
-    return best[1:]
+    return best._replace(hurried=time.monotonic() > solver_deadline)
 
 
-def _cheapest(egraph: EGraph, model: CostModel, preferences: Preferences, deadline: float) -> Extraction:
-    problem = Problem(egraph, model, preferences)
+def _cheapest(egraph: EGraph, problem: Problem, deadline: float) -> Extraction:
     choice = solve(problem.options, problem.roots, deadline)
     live = needed(choice, problem.roots)
     computed_in: dict[int, int] = {}

@@ -15,7 +15,7 @@ from networkx.utils import UnionFind
 
 from egraph_xla.costs import work
 from egraph_xla.costs.model import CostModel, fusion_of, must_be_written
-from egraph_xla.extraction.scopes import class_scopes, is_local, scope_of
+from egraph_xla.extraction.scopes import Classes, is_local
 from egraph_xla.ir.graph import CAPTURE, FLOATING, OPAQUE, STRUCTURAL
 from egraph_xla.outcome import decision_of
 from egraph_xla.saturation.egraph import EGraph, ENode
@@ -49,12 +49,11 @@ class _Usable(NamedTuple):
 
 
 class Problem:
-    def __init__(self, egraph: EGraph, model: CostModel, preferences: Preferences) -> None:
+    def __init__(self, egraph: EGraph, classes: Classes, model: CostModel, preferences: Preferences) -> None:
         self._egraph, self._model, self._preferences = egraph, model, preferences
-        self.classes = egraph.classes()
-        self._scopes = class_scopes(egraph.graph, self.classes)
+        self.classes, self._scopes = classes.nodes, classes.scopes
         self._weights, self._repeats = egraph.graph.scope_weights(), fusion_of(egraph.graph).repeats
-        nodes = [node for own in self.classes.values() for node in own if self._is_usable(node)]
+        nodes = [node for node in classes.in_scope if self._is_allowed(node)]
         reshapes = UnionFind()
         for node in nodes:
             if node.op == "Reshape":
@@ -77,20 +76,15 @@ class Problem:
         while len(self.options) < len(self._slots):
             self.options.append(self._options_of(*self._slots[len(self.options)]))
 
-    def _is_usable(self, node: ENode) -> bool:
-        graph, scope = self._egraph.graph, self._scopes.get(node.eclass)
-        if scope is None or scope_of(graph, node, self._scopes) != scope:
-            return False
-        if (
-            node.rule
-            and scope != FLOATING
-            and graph.scopes[scope].partitioned
-            and not self._preferences.may_communicate
-        ):
+    def _is_allowed(self, node: ENode) -> bool:
+        if not node.rule:
+            return True
+        scope, preferences = self._scopes[node.eclass], self._preferences
+        if scope != FLOATING and self._egraph.graph.scopes[scope].partitioned and not preferences.may_communicate:
             reshapes = (cause for cause in node.causes if cause.op == "Reshape")
             if not all(is_local(n.op, self._egraph.types(n.args), n.type) for n in (node, *reshapes)):
                 return False
-        return not node.rule or decision_of(node.rule.name, node.type) not in self._preferences.banned
+        return not preferences.banned or decision_of(node.rule.name, node.type) not in preferences.banned
 
     def _ends(self, node: ENode) -> tuple[int, int]:
         return self._values[node.eclass], self._values[node.args[0]]

@@ -3,7 +3,22 @@
 from egraph_xla.ir.graph import FLOATING, STRUCTURAL, Graph
 from egraph_xla.ir.types import TensorType
 from egraph_xla.ops import OPS
-from egraph_xla.saturation.egraph import ENode
+from egraph_xla.saturation.egraph import EGraph, ENode
+
+
+class Classes:
+    """A saturated e-graph's classes, the scope of each, and the nodes that can run there."""
+
+    def __init__(self, egraph: EGraph) -> None:
+        self.nodes = egraph.classes()
+        self.scopes = _class_scopes(egraph.graph, self.nodes)
+        self.in_scope = [
+            node
+            for eclass, own in self.nodes.items()
+            if eclass in self.scopes
+            for node in own
+            if _scope_of(egraph.graph, node, self.scopes) == self.scopes[eclass]
+        ]
 
 
 def is_local(op: str, operands: tuple[TensorType, ...], result: TensorType) -> bool:
@@ -13,7 +28,7 @@ def is_local(op: str, operands: tuple[TensorType, ...], result: TensorType) -> b
     return OPS[op].elementwise or op in ("BroadcastInDim", "Transpose")
 
 
-def scope_of(graph: Graph, node: ENode, scopes: dict[int, int]) -> int | None:
+def _scope_of(graph: Graph, node: ENode, scopes: dict[int, int]) -> int | None:
     """The outermost scope that sees all of a node's operands, if there is one."""
     if node.op in STRUCTURAL:
         return int(node.attrs[0])
@@ -27,7 +42,7 @@ def scope_of(graph: Graph, node: ENode, scopes: dict[int, int]) -> int | None:
     return inner if len(unseen) == 1 else None
 
 
-def class_scopes(graph: Graph, classes: dict[int, list[ENode]]) -> dict[int, int]:
+def _class_scopes(graph: Graph, classes: dict[int, list[ENode]]) -> dict[int, int]:
     """The outermost scope in which each class can be computed."""
     scopes: dict[int, int] = {}
     users: dict[int, list[ENode]] = {}
@@ -37,7 +52,7 @@ def class_scopes(graph: Graph, classes: dict[int, list[ENode]]) -> dict[int, int
             users.setdefault(arg, []).append(node)
     while pending:
         node = pending.pop()
-        scope = scope_of(graph, node, scopes)
+        scope = _scope_of(graph, node, scopes)
         if scope is not None and scope < scopes.get(node.eclass, len(graph.scopes)):
             scopes[node.eclass] = scope
             pending += users.get(node.eclass, ())

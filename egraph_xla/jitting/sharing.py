@@ -1,6 +1,7 @@
 """Optimizes a program once: for this machine, through the cache, and for a cluster, through its key-value store."""
 
 import contextlib
+import hashlib
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -17,37 +18,49 @@ from egraph_xla.report import Report
 from egraph_xla.settings import Settings
 
 _CLUSTER_MILLISECONDS = 600_000
+_LARGEST_CACHED = 1 << 28  # bytes; storing and loading an entry takes several times its size in memory
 
 
 def optimize_once(
     program: Program, settings: Settings, inputs: Sequence[Array] | None, strict: bool
 ) -> tuple[Any, Report]:
     """The optimized module, in the context of `program`, and the report."""
-    started, source = time.monotonic(), bytecode(program)
+    started, source = time.monotonic(), _Digest()
+    program.module.operation.write_bytecode(file=source)
     # Tuning chose for one device and one set of arguments.
     device = jax.local_devices()[0].device_kind if settings.tune_budget else ""
-    key = cache.key_of(source, settings, program.name, program.has_all_shardings, device)
-    entry = cache.get(key)
+    key = cache.key_of(source.hash.digest(), settings, program.name, program.has_all_shardings, device)
+    entry, cluster = cache.get(key), xla.cluster_client()
     cached = entry is not None
     if entry is None:
         optimized = optimize_program(program, settings, inputs, strict)
+        if source.size > _LARGEST_CACHED and not cluster:
+            return optimized.program.module, optimized.report
         entry = optimized.report.to_json().encode() + b"\0" + bytecode(optimized.program)
         if not optimized.report.fallback and not optimized.report.warnings:
             cache.put(key, entry)
-    report_text, _, module = _agreed(program, settings, entry).partition(b"\0")
+    report_text, _, module = (_agreed(cluster, program, settings, entry) if cluster else entry).partition(b"\0")
     report = Report.from_json(report_text)
     report.cached, report.seconds = cached, time.monotonic() - started
     return ir.Module.parse(module, program.module.context), report
 
 
-def _agreed(program: Program, settings: Settings, own: bytes) -> bytes:
+class _Digest:
+    """A file that keeps only the hash and the size of what is written to it."""
+
+    def __init__(self) -> None:
+        self.hash, self.size = hashlib.sha256(), 0
+
+    def write(self, data: bytes) -> None:
+        self.hash.update(data)
+        self.size += len(data)
+
+
+def _agreed(client: Any, program: Program, settings: Settings, own: bytes) -> bytes:
     """The result of whichever host finished first. Hosts that ran different programs could hang each other.
 
     No host waits for another, so one may also compile a program that the others never do.
     """
-    client = xla.cluster_client()
-    if client is None:
-        return own
     # Source locations are left out, since paths differ between hosts.
     text = program.module.operation.get_asm(assume_verified=True)
     key = "egraph_xla/" + cache.digest(

@@ -10,7 +10,7 @@ import numpy as np
 
 from egraph_xla.errors import OptimizationError
 from egraph_xla.ir.types import UNMODELLED, Array
-from egraph_xla.lowering.formats import runnable_copy
+from egraph_xla.lowering.formats import runnable_copy, stablehlo_text
 from egraph_xla.measuring import device
 from egraph_xla.measuring.accuracy import tolerance
 from egraph_xla.readers.arguments import argument_types
@@ -50,7 +50,7 @@ def runnable_text(program: Program) -> str:
     copy.has_locations = False
     if ALIASES in copy.module.operation.attributes:
         del copy.module.operation.attributes[ALIASES]
-    return _DONATION.sub("egraph_xla.was_donated =", copy.text())
+    return _DONATION.sub("egraph_xla.was_donated =", stablehlo_text(copy))
 
 
 class Session:

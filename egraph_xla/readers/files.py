@@ -1,18 +1,22 @@
-"""From a path or standard input to text or bytes."""
+"""From a path or standard input to bytes. A program can be gigabytes, so nothing here keeps a second copy."""
 
 import codecs
 import gzip
 import io
+import re
 import sys
 import zlib
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from egraph_xla.errors import InputError
 from egraph_xla.limits import MAX_INPUT_BYTES
 
 STANDARD_INPUT = Path("-")
 _CHUNK = 1 << 24
+_CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 
 
 def read_file(path: Path) -> bytes:
@@ -31,23 +35,28 @@ def _too_large(name: str) -> InputError:
     return InputError(f"{name}: larger than the limit of {MAX_INPUT_BYTES / 2**30:g} GiB")
 
 
-def _read_bounded(stream: IO[bytes] | Any, name: str, keep: bool = True) -> bytes:
-    chunks, size = [], 0
+def _chunks(stream: Any, name: str) -> Iterator[bytes]:
+    size = 0
     while chunk := stream.read(_CHUNK):
         size += len(chunk)
         if size > MAX_INPUT_BYTES:
             raise _too_large(name)
-        chunks.append(chunk if keep else b"")
-    return b"".join(chunks)
+        yield chunk
 
 
-def unpack(data: bytes, name: str) -> str | bytes:
-    """Undoes gzip, and decodes the data if it is text."""
+def _read_bounded(stream: Any, name: str) -> bytes:
+    whole = io.BytesIO()
+    whole.writelines(_chunks(stream, name))
+    return whole.getvalue()
+
+
+def unpack(data: bytes, name: str) -> bytes:
+    """Undoes gzip, and turns text into plain UTF-8."""
     if data.startswith(b"\x1f\x8b"):
         try:
             # Measured first, so that refusing a bomb costs no memory.
-            _read_bounded(gzip.GzipFile(fileobj=io.BytesIO(data)), name, keep=False)
-            data = gzip.decompress(data)
+            deque(_chunks(gzip.GzipFile(fileobj=io.BytesIO(data)), name), maxlen=0)
+            data = _read_bounded(gzip.GzipFile(fileobj=io.BytesIO(data)), name)
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"{name}: damaged gzip data: {error}") from None
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -55,12 +64,15 @@ def unpack(data: bytes, name: str) -> str | bytes:
     elif len(data) >= 16 and data[:16].count(0) == 8 and not (any(data[:16:2]) and any(data[1:16:2])):
         encoding = "utf-16-le" if data[0] else "utf-16-be"
     else:
-        encoding = "utf-8-sig"
+        return data.removeprefix(codecs.BOM_UTF8)
     try:
-        text = data.decode(encoding)
+        return data.decode(encoding).encode()
     except UnicodeDecodeError:
         return data
-    return data if "\0" in text or "\x12" in text[:4096] else text
+
+
+def is_text(data: bytes) -> bool:
+    return not _CONTROL_CHARACTER.search(data, 0, 4096)
 
 
 def programs_in(folder: Path) -> list[Path]:

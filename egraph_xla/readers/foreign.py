@@ -19,13 +19,14 @@ _QUOTED_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*"|/\*.*?\*/')
 
 
 class Imported(NamedTuple):
-    bytecode: bytes
+    bytecode: bytes | None  # None if the input is sound bytecode already
     signature: HloSignature | None = None
     arguments: list[Array] | None = None
 
 
-def import_hlo_text(text: str) -> Imported:
-    if "{...}" in _QUOTED_OR_COMMENT.sub("", text):
+def import_hlo_text(data: bytes) -> Imported:
+    text = data.decode(errors="replace")
+    if "{...}" in text and "{...}" in _QUOTED_OR_COMMENT.sub("", text):
         raise ValueError(
             "its large constants were elided as {...}; dump it again with XLA_FLAGS=--xla_dump_large_constants"
         )
@@ -34,7 +35,10 @@ def import_hlo_text(text: str) -> Imported:
 
 def import_binary(data: bytes) -> Imported:
     if data.startswith(MLIR_MAGIC):
-        return _import_bytecode(data)
+        if b"StableHLO_v" in data[:32]:
+            return _import_artifact(data)
+        ir.Module.parse(data, xla.make_context())
+        return Imported(None)
     try:
         module, arguments = protobuf.unwrap_module(data)
     except ValueError as not_a_proto:
@@ -42,7 +46,7 @@ def import_binary(data: bytes) -> Imported:
             exported = jax.export.deserialize(bytearray(data))
         except Exception:
             raise ValueError(f"it is in no known format, or is damaged (read as an HLO proto, {not_a_proto})") from None
-        return _import_bytecode(bytes(exported.mlir_module_serialized))
+        return _import_artifact(bytes(exported.mlir_module_serialized))
     return _import_hlo(module, arguments)
 
 
@@ -51,10 +55,8 @@ def _verified(module: Any) -> bytes:
     return bytes(mlir.module_to_bytecode(module))
 
 
-def _import_bytecode(data: bytes) -> Imported:
+def _import_artifact(data: bytes) -> Imported:
     with xla.make_context() as context:
-        if b"StableHLO_v" not in data[:32]:
-            return Imported(_verified(ir.Module.parse(data)))
         return Imported(_verified(extend_mlir.deserialize_portable_artifact(data, context)))
 
 

@@ -1,12 +1,12 @@
 """An MLIR function as a graph, with its calls inlined. The MLIR is not changed."""
 
+import math
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
-
-from jaxlib.mlir import ir
 
 from egraph_xla.errors import OptimizationError
 from egraph_xla.ir.graph import (
@@ -25,9 +25,9 @@ from egraph_xla.ir.graph import (
     innermost,
 )
 from egraph_xla.ir.types import UNMODELLED
-from egraph_xla.limits import MAX_NESTING, MAX_OPS
 from egraph_xla.ops import ShapeError
 from egraph_xla.readers import attributes
+from egraph_xla.readers.calls import Callees, check_nesting, check_size
 from egraph_xla.readers.decode import DECODERS, Site, Unmodelled
 from egraph_xla.readers.loops import count_trips
 
@@ -54,8 +54,10 @@ class _Place:
     effects: list[int] = field(default_factory=list)
 
 
-def read_function(function: Any, module: Any, partitioned: bool = False) -> tuple[Graph, list[Origin]]:
-    reader = _Reader(module, partitioned)
+def read_function(
+    function: Any, module: Any, partitioned: bool = False, deadline: float = math.inf
+) -> tuple[Graph, list[Origin]]:
+    reader = _Reader(module, partitioned, deadline)
     place = _Place(ROOT, ROOT)
     block = function.regions[0].blocks[0]
     results = reader.read_block(block, reader.parameters(block, ROOT), {}, place, ())
@@ -64,11 +66,11 @@ def read_function(function: Any, module: Any, partitioned: bool = False) -> tupl
 
 
 class _Reader:
-    def __init__(self, module: Any, partitioned: bool) -> None:
+    def __init__(self, module: Any, partitioned: bool, deadline: float) -> None:
         self.builder = GraphBuilder()
         self.scopes = [Scope(FLOATING, True, 1.0, partitioned)]
         self.origins: list[Origin] = []
-        self._symbols = ir.SymbolTable(module.operation)
+        self._callees, self._deadline = Callees(module), deadline
         self._mesh_axes = max((str(op).count('"=') for op in module.body if op.operation.name == "sdy.mesh"), default=0)
         self._node_scopes: list[int] = []
         self._type_of = cache(attributes.tensor_type)
@@ -85,8 +87,7 @@ class _Reader:
     ) -> list[int]:
         """Reads `block` into `place` and returns the nodes that it yields."""
         self._depth += 1
-        if self._depth > MAX_NESTING:
-            raise OptimizationError(f"calls and regions nest more than {MAX_NESTING} deep")
+        check_nesting(self._depth)
         values.update(zip(block.arguments, arguments, strict=True))
         *body, terminator = (view.operation for view in block.operations)
         for op in body:
@@ -113,17 +114,19 @@ class _Reader:
         """The nodes of the op's results. A decoded op gives its last result alone."""
         name, attribute_names = op.name, set(op.attributes) - _HINTS
         if name == "func.call" and attribute_names == {"callee"}:
-            callee = self._symbols[op.attributes["callee"].value]
-            if self._can_inline(callee):
-                return self.read_block(callee.regions[0].blocks[0], args, {}, place, (*calls, op))
+            callee = self._callees.inlinable(op)
+            if callee:
+                check_size(len(self.origins) + callee.ops)
+                return self.read_block(callee.block, args, {}, place, (*calls, op))
         if name in ("stablehlo.case", "stablehlo.if") and not attribute_names:
             selector = self.builder.nodes[args[0]]
             if selector.op == "Constant":
                 branch = 1 - selector.attrs[0].first if name == "stablehlo.if" else selector.attrs[0].first
                 taken = op.regions[branch if 0 <= branch < len(op.regions) else len(op.regions) - 1]
                 return self.read_block(taken.blocks[0], (), values, place, calls)
-        if len(self.origins) >= MAX_OPS:
-            raise OptimizationError(f"the program has more than {MAX_OPS:,} ops once its calls are inlined")
+        check_size(len(self.origins) + 1)
+        if time.monotonic() > self._deadline:
+            raise OptimizationError("time limit")
         self.origins.append(Origin(op, calls))
         if name in DECODERS and attribute_names <= DECODERS[name][1] and len(op.results):
             site = Site(op, args, self._type_of(op.results[-1].type), self.builder, len(self.origins) - 1)
@@ -137,13 +140,6 @@ class _Reader:
         return self._read_opaque(
             op, args, values, place, calls, plain_loop=name == "stablehlo.while" and not attribute_names
         )
-
-    @staticmethod
-    def _can_inline(callee: Any) -> bool:
-        if len(callee.regions[0].blocks) != 1 or {"no_inline", "execution_thread"} & set(callee.attributes):
-            return False
-        annotations = (str(callee.attributes[name]) for name in ("arg_attrs", "res_attrs") if name in callee.attributes)
-        return not any("sharding" in text or "memory_kind" in text for text in annotations)
 
     def _read_opaque(
         self, op: Any, args: list[int], values: dict[Any, int], place: _Place, calls: tuple[Any, ...], plain_loop: bool

@@ -23,8 +23,8 @@ Source: TypeAlias = str | bytes | os.PathLike[str] | jax.stages.Lowered | jax.ex
 _PARSERS = Pool(JAX_PLATFORMS="cpu")
 _PARSER_SECONDS = 600
 _PARSER_BYTES = 16 << 30
-_HLO_START = re.compile(r"(?:\s|//[^\n]*\n|/\*.*?\*/)*+(?:HloModule\b|ENTRY\b|(?!module\b)%?[\w.-]+\s*[({])", re.DOTALL)
-_NOT_NESTING = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"|//[^\n]*|->|[<>]=')
+_HLO_START = re.compile(rb"(?s)(?:\s|//[^\n]*\n|/\*.*?\*/)*+(?:HloModule\b|ENTRY\b|(?!module\b)%?[\w.-]+\s*[({])")
+_NOT_A_BRACKET = re.compile(rb'(?:"(?:[^"\\\n]++|\\.)*+"|//[^\n]*|->|[<>]=|[^][(){}<>"/-]++|["/-])++')
 
 
 @dataclass
@@ -51,9 +51,6 @@ class Program:
         found = dict_of(self.module.operation).get(f"mhlo.num_{attribute}")
         return int(found.value) if isinstance(found, ir.IntegerAttr) else 1
 
-    def text(self) -> str:
-        return str(self.module.operation.get_asm(enable_debug_info=self.has_locations, assume_verified=True))
-
 
 def dict_of(op: Any) -> dict[str, Any]:
     return {name: op.attributes[name] for name in op.attributes}
@@ -63,26 +60,24 @@ def load(source: Source) -> Program:
     name, content = _content(source)
     if not content or content.isspace():
         raise InputError(f"{name}: the input is empty")
-    if isinstance(content, bytes):
-        imported = _import(name, "import_binary", content)
-    else:
-        content = content.removeprefix("\ufeff")
+    if files.is_text(content):
         _refuse_deep_nesting(name, content)
         if not _HLO_START.match(content):
-            return _parse(name, content, has_locations="loc(" in content)
-        imported = _import(name, "import_hlo_text", content)
-    return _parse(name, imported.bytecode, signature=imported.signature, arguments=imported.arguments)
+            return _parse(name, content, has_locations=b"loc(" in content)
+    imported = _import(name, "import_hlo_text" if files.is_text(content) else "import_binary", content)
+    content = imported.bytecode or content
+    return _parse(name, content, signature=imported.signature, arguments=imported.arguments)
 
 
-def _content(source: Source) -> tuple[str, str | bytes]:
+def _content(source: Source) -> tuple[str, bytes]:
     if isinstance(source, jax.stages.Lowered):
-        return "<lowered>", source.as_text(debug_info=True)
+        return "<lowered>", source.as_text(debug_info=True).encode()
     if isinstance(source, jax.export.Exported):
-        return source.fun_name, source.mlir_module()
+        return source.fun_name, source.mlir_module().encode()
     if isinstance(source, str):
-        if source.strip() and len(source) < 4096 and "\n" not in source and not set("{(") & set(source):
+        if len(source) < 4096 and source.strip() and "\n" not in source and not set("{(") & set(source):
             raise InputError(f"{source!r} is not a program; to read a file, pass a pathlib.Path")
-        return "<text>", source
+        return "<text>", source.removeprefix("\ufeff").encode(errors="replace")
     if isinstance(source, bytes | bytearray | memoryview):
         return "<bytes>", files.unpack(bytes(source), "<bytes>")
     if not isinstance(source, os.PathLike):
@@ -96,18 +91,16 @@ def _content(source: Source) -> tuple[str, str | bytes]:
     return name, files.unpack(files.read_file(path), name)
 
 
-def _refuse_deep_nesting(name: str, text: str) -> None:
+def _refuse_deep_nesting(name: str, text: bytes) -> None:
     """Both parsers recurse, and would overflow the stack."""
-    brackets = _NOT_NESTING.sub(b"", text.encode(errors="replace")).translate(
-        None, bytes(set(range(256)) - set(b"([{<>}])"))
-    )
+    brackets = _NOT_A_BRACKET.sub(b"", text)
     steps = np.where(np.isin(np.frombuffer(brackets, np.uint8), list(b"([{<")), np.int32(1), np.int32(-1))
     depths = np.cumsum(steps, dtype=np.int32)
     if (depths - np.minimum.accumulate(np.minimum(depths, 0))).max(initial=0) > MAX_NESTING:
         raise InputError(f"{name}: brackets nest deeper than the limit of {MAX_NESTING}")
 
 
-def _import(name: str, function: str, content: str | bytes) -> foreign.Imported:
+def _import(name: str, function: str, content: bytes) -> foreign.Imported:
     try:
         with _PARSERS.borrow() as worker:
             call = f"{foreign.__name__}:{function}"
@@ -122,7 +115,7 @@ def _shortened(message: str) -> str:
     return "\n".join(line[:300] for line in message.strip().splitlines()[:4])
 
 
-def _parse(name: str, content: str | bytes, **details: Any) -> Program:
+def _parse(name: str, content: bytes, **details: Any) -> Program:
     try:
         module = ir.Module.parse(content, xla.make_context())
     except (ir.MLIRError, TypeError, UnicodeError) as error:

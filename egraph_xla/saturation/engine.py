@@ -22,8 +22,10 @@ _MAX_OPERANDS = 3
 class Engine:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._egraph = bindings.EGraph()
-        self._folder = tempfile.TemporaryDirectory(prefix="egraph_xla-")
-        self._path = Path(self._folder.name, "rows")
+        # egglog moves rows in bulk only through a path. A file without a name cannot be left behind by a kill.
+        nameless = Path("/proc/self/fd").is_dir()
+        self._file = tempfile.TemporaryFile() if nameless else tempfile.NamedTemporaryFile()  # noqa: SIM115
+        self._path = Path(f"/proc/self/fd/{self._file.fileno()}" if nameless else self._file.name)
         self._interned: dict[Any, int] = {}
         self._pending: dict[str, list[str]] = defaultdict(list)
         self._tables: dict[str, str] = {}
@@ -34,7 +36,7 @@ class Engine:
             self._declare_rule(number, rule)
 
     def close(self) -> None:
-        self._folder.cleanup()
+        self._file.close()
 
     def _run(self, source: str) -> Any:
         return self._egraph.run_program(*self._egraph.parse_program(source))

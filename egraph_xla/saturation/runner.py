@@ -28,6 +28,7 @@ class Limits(NamedTuple):
     nodes: int
     nodes_per_rule: int
     deadline: float = math.inf
+    late_deadline: float = math.inf
 
     @staticmethod
     def for_graph(graph: Graph) -> "Limits":
@@ -100,8 +101,10 @@ def saturate(
         applier.apply_all(matches)
         for rule, seconds in zip(rules, engine.seconds, strict=True):
             result.records[rule].seconds += seconds
-    if result.stop_reason == "saturated" and any(record.limited for record in result.records.values()):
-        result.stop_reason = applier.exhausted() or "rule limit"
+    if applier.ran_out_of_time:
+        result.stop_reason = "time limit"
+    elif result.stop_reason == "saturated" and any(record.limited for record in result.records.values()):
+        result.stop_reason = "node limit" if len(result.egraph.nodes) > limits.nodes else "rule limit"
     return result
 
 
@@ -118,12 +121,14 @@ class _Applier:
         self._rules, self._limits, self._on_claim = rules, limits, on_claim
         self._pruner = Pruner(result.egraph, model) if model else None
         self.still_growing: list[RuleRecord] = []
+        self.ran_out_of_time = False
         self._current: ENode | None = None
         self._seen: set[Match] = set()
         self._fan_outs: Counter[tuple[Rule, ENode]] = Counter()
 
     def exhausted(self, late: bool = False) -> str:
-        if time.monotonic() > self._limits.deadline:
+        if time.monotonic() > (self._limits.late_deadline if late else self._limits.deadline):
+            self.ran_out_of_time = True
             return "time limit"
         return "node limit" if not late and len(self._egraph.nodes) > self._limits.nodes else ""
 

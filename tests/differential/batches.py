@@ -1,5 +1,6 @@
 """Many random programs side by side in one module, with the values that they should give."""
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -15,9 +16,11 @@ from egraph_xla.checking import oracle, values
 from egraph_xla.checking.cases import graph_of
 from egraph_xla.checking.programs import random_case
 from egraph_xla.ir.dtypes import DTYPES, is_inexact
+from egraph_xla.worker import Pool, WorkerFailure
 from tests.differential import tracing
 from tests.support import module_of
 
+RUNNERS = Pool("tests.support")  # XLA and the interpreter abort on some programs
 LARGEST_TRACED = 12_000  # elements in all, since the reference interpreter is slow
 
 
@@ -112,10 +115,16 @@ def for_interpreter(x, numpy=np):
 
 
 def interpreted(function, arrays):
+    """By the reference interpreter, or op by op where that aborts, as it does on most convolutions."""
     module = function.lower(*arrays).as_text()
-    if "stablehlo.convolution" in module:  # the interpreter aborts on some layouts, so these run op by op
-        with jax.disable_jit():
-            return [np.asarray(result) for result in function(*map(jax.numpy.asarray, arrays))]
+    if "stablehlo.convolution" not in module:
+        with contextlib.suppress(WorkerFailure), RUNNERS.borrow() as worker:
+            return worker.call(f"{__name__}:interpret", module, arrays)
+    with jax.disable_jit():
+        return [np.asarray(result) for result in function(*map(jax.numpy.asarray, arrays))]
+
+
+def interpret(module, arrays):
     with xla.make_context(), ir.Location.unknown():
         arguments = [ir.DenseElementsAttr.get(np.array(x, order="C"), signless=x.dtype.kind == "i") for x in arrays]
         return [np.array(result) for result in stablehlo.eval_module(ir.Module.parse(module), arguments)]

@@ -18,10 +18,8 @@ from egraph_xla.costs.model import built_in_constants
 from egraph_xla.ir.dtypes import float_info, is_inexact
 from egraph_xla.language.library import TIERS
 from egraph_xla.readers.attributes import printed_alone
-from egraph_xla.worker import Pool, WorkerFailure
+from egraph_xla.worker import WorkerFailure
 from tests.differential import batches
-
-RUNNERS = Pool("tests.support")  # XLA aborts on some programs
 
 
 def judge(seed, count, rules=()):
@@ -103,7 +101,7 @@ class Runs:
             return
         module = with_results(self.module, [position for at in programs for position in self.spans[at]])
         try:
-            with RUNNERS.borrow() as worker:
+            with batches.RUNNERS.borrow() as worker:
                 results = iter(worker.call("tests.support:run", module, *self.batch.arguments, seconds=120))
             self.known.update({self.keys[at]: [next(results) for _ in self.spans[at]] for at in programs})
         except WorkerFailure:

@@ -1,0 +1,55 @@
+"""Which calls can be inlined, and the limits on what inlining may produce."""
+
+from typing import Any, NamedTuple
+
+from jaxlib.mlir import ir
+
+from egraph_xla.errors import OptimizationError
+from egraph_xla.limits import MAX_NESTING, MAX_OPS
+
+
+def check_nesting(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise OptimizationError(f"calls and regions nest more than {MAX_NESTING} deep")
+
+
+def check_size(ops: int) -> None:
+    if ops > MAX_OPS:
+        raise OptimizationError(f"the program has more than {MAX_OPS:,} ops once its calls are inlined")
+
+
+class Callee(NamedTuple):
+    block: Any
+    ops: int  # with its own calls inlined, so that a small file cannot unfold for minutes
+
+
+class Callees:
+    def __init__(self, module: Any) -> None:
+        self._symbols = ir.SymbolTable(module.operation)
+        self._known: dict[str, Callee | None] = {}
+
+    def inlinable(self, call: Any, depth: int = 0) -> Callee | None:
+        name = call.attributes["callee"].value
+        if name not in self._known:
+            function = self._symbols[name]
+            block = function.regions[0].blocks[0] if _can_inline(function) else None
+            self._known[name] = None if block is None else Callee(block, self._count(block, depth + 1))
+        return self._known[name]
+
+    def _count(self, block: Any, depth: int) -> int:
+        check_nesting(depth)
+        count = 0
+        for op in (view.operation for view in block.operations):
+            callee = self.inlinable(op, depth) if op.name == "func.call" else None
+            count += callee.ops if callee else 1
+            for region in op.regions:
+                for inner in region.blocks:
+                    count += self._count(inner, depth + 1)
+        return count
+
+
+def _can_inline(function: Any) -> bool:
+    if len(function.regions[0].blocks) != 1 or {"no_inline", "execution_thread"} & set(function.attributes):
+        return False
+    annotations = (str(function.attributes[name]) for name in ("arg_attrs", "res_attrs") if name in function.attributes)
+    return not any("sharding" in text or "memory_kind" in text for text in annotations)
