@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from egraph_xla.costs.model import TARGETS, read_constants
+from egraph_xla.costs.constants import TARGETS, read_constants
 from egraph_xla.language import library
 from egraph_xla.language.library import TIERS, RuleText
 from egraph_xla.language.rules import Rule

@@ -38,7 +38,7 @@ class _Builder:
             *(self._binary, self._binary, self._binary, self._unary, self._convert, self._select, self._one_hot),
             *(self._broadcast, self._reshape, self._transpose, self._slice, self._slice, self._reverse),
             *(self._concatenate, self._pad, self._reduce, self._reduce, self._dot, self._dot, self._gather),
-            *(self._dynamic_slice, self._window, self._convolution, self._sort, self._bitcast),
+            *(self._dynamic_slice, self._window, self._convolution, self._sort, self._bitcast, self._scatter),
         ]
         shape = [self._size() for _ in range(self._random.randint(1, 3))]
         # Rules for speed only look at large arrays.
@@ -192,6 +192,13 @@ class _Builder:
             make("Iota", "s32", shape, 0) if self._random.randrange(3) == 2 else self._operand(TensorType("s32", shape))
         )
         return make("Gather", x, indices, einsum.spec_of(own, labels, (*labels, *einsum.without(own, (*labels, axis)))))
+
+    def _scatter(self, x: Term) -> Term:
+        own, rest = tuple(range(x.type.rank)), einsum.without(range(x.type.rank), [axis := self._axis(x)])
+        table = x.type.with_shape((self._random.randint(1, 3), *(x.type.shape[at] for at in rest)))
+        start = splat(0, table) if self._random.randrange(3) else self._operand(table)
+        indices = self._operand(TensorType("s32", (x.type.shape[axis],)))
+        return make("ScatterAdd", start, indices, x, einsum.spec_of((-1, *rest), [axis], own))
 
     def _dynamic_slice(self, x: Term) -> Term:
         axis, start = self._axis(x), self._operand(TensorType("s32", ()))

@@ -18,6 +18,7 @@ _FIRST_BYTES = 1 << 17  # these cost more, while threads wake
 _BUFFER = 256  # what a constant's own buffer costs, in elements read
 _DIVISIONS = ("Divide", "Sqrt", "Rsqrt")
 _LIBRARY_CALLS = ("Power", "Remainder", "Sine", "Cosine", "Tan", "Atan2", "Cbrt")
+_NEVER_REPEATED = (*_DIVISIONS, *_LIBRARY_CALLS, "Gather", "GatherPoints")
 _STRIDING = ("BroadcastInDim", "Transpose", "Slice", "Pad", "Reverse", "Concatenate", "DynamicSlice")
 _KERNELS = frozenset(
     {"DotGeneral", "Convolution", "Reduce", "ReduceWindow", "SelectAndScatter", "ScatterAdd"}
@@ -45,7 +46,7 @@ def is_strided(op: str, operands: Sequence[TensorType], strided: Sequence[bool])
 
 def is_recomputed(op: str) -> bool:
     """Whether XLA repeats the op in each fusion that uses it, rather than store it."""
-    return op in OPS and not (op in _KERNELS or op in _DIVISIONS or op in _LIBRARY_CALLS or OPS[op].rounds)
+    return op in OPS and not (op in _KERNELS or op in _NEVER_REPEATED or OPS[op].rounds)
 
 
 def branching(op: str, result: TensorType) -> Work:
@@ -208,6 +209,8 @@ def _dot(result: TensorType, x: TensorType, y: TensorType, spec: str, precision:
     if plan.batch or max(len(plan.left), len(plan.right)) > 2:
         left, right = (y, x) if plan.swap else (x, y)
         add(work, _copy(left, plan.left, plan.batch + left_free + plan.contracted))
+        if plan.batch and min(rows, columns) > 1 and plan.left == plan.batch + plan.contracted + left_free:
+            work["transposed_product_batch"] = batch  # a CPU runs these one by one
         if plan.right != plan.batch + right_free + plan.contracted or len(right_free) > 1 or len(plan.contracted) > 1:
             add(work, _copy(right, plan.right, plan.batch + plan.contracted + right_free))
     produced = result.with_shape(sizes[label] for label in plan.produced)

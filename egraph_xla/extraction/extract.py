@@ -4,7 +4,8 @@ import math
 import time
 from typing import NamedTuple
 
-from egraph_xla.costs.model import CostModel, peak_bytes
+from egraph_xla.costs.fusion import interface_bytes, peak_bytes
+from egraph_xla.costs.model import CostModel
 from egraph_xla.extraction.changes import Extraction, differences
 from egraph_xla.extraction.greedy import needed
 from egraph_xla.extraction.problem import Preferences, Problem
@@ -30,6 +31,13 @@ class Extracted(NamedTuple):
     hurried: bool = False  # with more time it might have been better
 
 
+class _Price(NamedTuple):
+    node_times: list[float]
+    time: float
+    memory: int
+    paging: float
+
+
 def extract(egraph: EGraph, model: CostModel, preferences: Preferences, deadline: float = math.inf) -> Extracted:
     """Never predicted to be slower than the input, nor to need much more memory.
 
@@ -37,21 +45,27 @@ def extract(egraph: EGraph, model: CostModel, preferences: Preferences, deadline
     whole graph, and if that shows a loss, it chooses again without what lost, or with a price on memory.
     """
     source, prices, classes = egraph.graph, iter(_MEMORY_PRICES), Classes(egraph)
-    old_times, memory = model.node_times(source), peak_bytes(source)
-    old_time, solver_deadline = sum(old_times), part_way(deadline, _SOLVER_SHARE)
-    best, best_time = Extracted(source, []), math.nextafter(old_time, math.inf)
+    interface, solver_deadline = interface_bytes(source), part_way(deadline, _SOLVER_SHARE)
+
+    def price(graph: Graph) -> _Price:
+        times, memory = model.node_times(graph), peak_bytes(graph)
+        return _Price(times, sum(times), memory, model.paging(memory - interface))
+
+    old = price(source)
+    best, best_time = Extracted(source, []), math.nextafter(old.time + old.paging, math.inf)
     for attempt in range(_ATTEMPTS):
         started = time.monotonic()
         found = _cheapest(egraph, Problem(egraph, classes, model, preferences), solver_deadline)
-        new_times = model.node_times(found.graph)
-        new_time, changes = sum(new_times), differences(egraph, found, (old_times, new_times))
-        growth = _MEMORY_GROWTH_FOR_LARGE_GAIN if new_time * _LARGE_GAIN < old_time else _MEMORY_GROWTH
-        fits = peak_bytes(found.graph) <= growth * memory + _MEMORY_SLACK
-        if fits and new_time < best_time:
-            best, best_time = Extracted(found.graph, changes), new_time
-        noticeable = 0.0 if new_time > old_time else _NOTICEABLE_LOSS * new_time
+        new = price(found.graph)
+        changes = differences(egraph, found, (old.node_times, new.node_times))
+        growth = _MEMORY_GROWTH_FOR_LARGE_GAIN if new.time * _LARGE_GAIN < old.time else _MEMORY_GROWTH
+        allowed = new.memory <= growth * old.memory + _MEMORY_SLACK
+        if allowed and new.time <= old.time and new.time + new.paging < best_time:
+            best, best_time = Extracted(found.graph, changes), new.time + new.paging
+        fits = allowed and new.paging - old.paging <= _NOTICEABLE_LOSS * new.time
+        noticeable = 0.0 if new.time > old.time else _NOTICEABLE_LOSS * new.time
         losses = [c.decisions for c in changes if c.nanoseconds[1] - c.nanoseconds[0] > noticeable and c.decisions]
-        if fits and (not losses or (attempt and new_time <= old_time)):
+        if fits and (not losses or (attempt and new.time <= old.time)):
             break
         if time.monotonic() + 2 * (time.monotonic() - started) > deadline:
             return best._replace(hurried=True)

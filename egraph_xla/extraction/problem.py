@@ -14,7 +14,8 @@ from typing import NamedTuple
 from networkx.utils import UnionFind
 
 from egraph_xla.costs import work
-from egraph_xla.costs.model import CostModel, fusion_of, must_be_written
+from egraph_xla.costs.fusion import fusion_of, must_be_written
+from egraph_xla.costs.model import CostModel
 from egraph_xla.extraction.scopes import Classes, is_local
 from egraph_xla.ir.graph import CAPTURE, FLOATING, OPAQUE, STRUCTURAL
 from egraph_xla.outcome import decision_of

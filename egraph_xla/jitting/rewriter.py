@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxlib.mlir import ir
 
-from egraph_xla.costs.model import TARGETS
+from egraph_xla.costs.constants import TARGETS
 from egraph_xla.errors import OptimizationError
 from egraph_xla.ir.types import Array, type_of
 from egraph_xla.jitting.sharing import optimize_once

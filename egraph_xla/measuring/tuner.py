@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from egraph_xla import cache
-from egraph_xla.costs.model import built_in_constants
+from egraph_xla.costs.constants import built_in_constants
 from egraph_xla.errors import Error
 from egraph_xla.ir.graph import Graph
 from egraph_xla.ir.types import Array

@@ -248,10 +248,15 @@ def region_formula(region: Any) -> str:
     return formula.removeprefix("return")[1:-1]
 
 
-def _combiner(site: Site, region: int, start: int) -> str:
+def _region_combiner(site: Site, region: int) -> str:
     formula = region_formula(site.op.regions[region])
     name = next((name for name in COMBINERS if formula in (f"{name.lower()}($0,$1)", f"{name.lower()}($1,$0)")), "")
     need(name and attributes.tensor_type(site.op.regions[region].blocks[0].arguments[0].type).dtype == site.type.dtype)
+    return name
+
+
+def _combiner(site: Site, region: int, start: int) -> str:
+    name = _region_combiner(site, region)
     need(site.literal(start) == Literal.splat(identity(name, site.type.dtype), site.type.with_shape(())))
     return name
 
@@ -303,17 +308,38 @@ def _sort(site: Site) -> int:
 def _gather(site: Site) -> int:
     numbers = stablehlo.GatherDimensionNumbers(site.op.attributes["dimension_numbers"])
     x, indices = site.args
-    shape, index_shape, vector_axis = site.type_of(x).shape, site.type_of(indices).shape, numbers.index_vector_dim
     need(numbers.start_index_map == numbers.collapsed_slice_dims)
-    if len(numbers.start_index_map) == len(shape) > 1:
-        need(vector_axis == len(index_shape) - 1)
+    if len(numbers.start_index_map) == site.type_of(x).rank > 1:
+        need(numbers.index_vector_dim == site.type_of(indices).rank - 1)
         return site.add("GatherPoints", site.args)
-    whole = einsum.without(range(len(shape)), numbers.start_index_map + numbers.operand_batching_dims)
-    need(len(numbers.start_index_map) == 1 and all(site.integers("slice_sizes")[a] == shape[a] for a in whole))
     paired = dict(zip(numbers.start_indices_batching_dims, numbers.operand_batching_dims, strict=True))
+    scalars, spec = _by_labels(site, numbers.start_index_map, paired, numbers.offset_dims, numbers.index_vector_dim)
+    return site.add("Gather", [x, scalars], spec)
+
+
+@decodes("scatter", "scatter_dimension_numbers indices_are_sorted unique_indices")
+def _scatter(site: Site) -> int:
+    """A scatter with a promise about its indices stays as it is, since a GPU makes use of the promise."""
+    numbers = stablehlo.ScatterDimensionNumbers(site.op.attributes["scatter_dimension_numbers"])
+    need(len(site.args) == 3 and numbers.scattered_dims_to_operand_dims == numbers.inserted_window_dims)
+    need(not any(site.integer(name) for name in ("indices_are_sorted", "unique_indices") if name in site.op.attributes))
+    need(_region_combiner(site, 0) == "Add")
+    paired = dict(zip(numbers.scatter_indices_batching_dims, numbers.input_batching_dims, strict=True))
+    scalars, spec = _by_labels(
+        site, numbers.inserted_window_dims, paired, numbers.update_window_dims, numbers.index_vector_dim
+    )
+    return site.add("ScatterAdd", [site.args[0], scalars, site.args[2]], spec)
+
+
+def _by_labels(
+    site: Site, indexed: Sequence[int], paired: dict[int, int], window_axes: Sequence[int], vector_axis: int
+) -> tuple[int, str]:
+    """The indices of a gather or a scatter as scalars, and its spec. One that takes part of a row gets a wrong type."""
+    need(len(indexed) == 1)
+    rank, index_shape = site.type_of(site.args[0]).rank, site.type_of(site.args[1]).shape
     index_axes = einsum.without(range(len(index_shape)), [vector_axis])
-    index_labels = [paired.get(axis, len(shape) + axis) for axis in index_axes]
-    offsets, batch = iter(whole), iter(index_labels)
-    result = [next(offsets if axis in numbers.offset_dims else batch) for axis in range(site.type.rank)]
-    scalars = site.add("Reshape", [indices], tuple(index_shape[axis] for axis in index_axes))
-    return site.add("Gather", [x, scalars], einsum.spec_of(range(len(shape)), index_labels, result))
+    index_labels = [paired.get(axis, rank + axis) for axis in index_axes]
+    whole, batch = iter(einsum.without(range(rank), [*indexed, *paired.values()])), iter(index_labels)
+    rows = [next(whole if axis in window_axes else batch) for axis in range(len(window_axes) + len(index_labels))]
+    scalars = site.add("Reshape", [site.args[1]], tuple(index_shape[axis] for axis in index_axes))
+    return scalars, einsum.spec_of(range(rank), index_labels, rows)

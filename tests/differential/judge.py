@@ -14,7 +14,7 @@ from jaxlib.mlir.dialects import func
 
 import egraph_xla
 from egraph_xla import xla
-from egraph_xla.costs.model import built_in_constants
+from egraph_xla.costs.constants import built_in_constants
 from egraph_xla.ir.dtypes import float_info, is_inexact
 from egraph_xla.language.library import TIERS
 from egraph_xla.readers.attributes import printed_alone

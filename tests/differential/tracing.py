@@ -39,6 +39,11 @@ def gather(x, indices, xs, index_labels, result):
     return jnp.take(x, indices, axis, mode="clip").transpose(einsum.positions(result, produced))
 
 
+def scatter_add(x, indices, updates, spec):
+    _, (label,), own = einsum.parse(spec)
+    return x + jax.ops.segment_sum(jnp.moveaxis(updates, own.index(label), 0), indices, len(x))
+
+
 def convolution(x, w, layout, window, groups, _):
     strides, low, high, spread, gaps = window
     numbers = tuple(map("".join, einsum.parse(layout.translate(str.maketrans("bfio", "NCIO")))))
@@ -62,6 +67,7 @@ TRANSLATIONS = {
     "DotGeneral": lambda x, y, spec, precision: jnp.einsum(spec, x, y, precision=precision.lower()),
     "Convolution": convolution,
     "Gather": lambda x, indices, spec: gather(x, indices, *einsum.parse(spec)),
+    "ScatterAdd": scatter_add,
     "DynamicSlice": lambda x, start, axis, size: lax.dynamic_slice_in_dim(x, start, size, axis),
     "DynamicUpdateSlice": lax.dynamic_update_slice_in_dim,
     "Sort": jnp.sort,

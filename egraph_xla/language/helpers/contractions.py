@@ -3,7 +3,16 @@
 from collections.abc import Hashable
 
 from egraph_xla.ir import einsum
-from egraph_xla.language.helpers.builders import Labels, arrange, convert, reduce_, reshape, widen, without_units
+from egraph_xla.language.helpers.builders import (
+    Labels,
+    arrange,
+    convert,
+    flatten,
+    reduce_,
+    reshape,
+    widen,
+    without_units,
+)
 from egraph_xla.language.helpers.registry import helper
 from egraph_xla.language.terms import Term, make
 from egraph_xla.ops.contraction import PRECISIONS
@@ -61,6 +70,27 @@ def contract(x: Term, x_labels: Labels, y: Term, y_labels: Labels, result: Label
         shape = tuple([sizes[label] for label in kept])
         product = make("Multiply", arrange(x, x_labels, kept, shape), arrange(y, y_labels, kept, shape))
     return reshape(product, tuple([sizes[label] for label in result]))
+
+
+@helper()
+def contract_as_matrices(x: Term, x_labels: Labels, y: Term, y_labels: Labels, result: Labels, precision: str) -> Term:
+    """`contract`, with the operands flattened to matrices if they share no axis of the result."""
+    sizes = _sizes((x, x_labels), (y, y_labels))
+    (x, x_labels), (y, y_labels) = without_units(x, x_labels), without_units(y, y_labels)
+    summed, rows, columns = (
+        einsum.without(x_labels, result),
+        *(einsum.among(own, result) for own in (x_labels, y_labels)),
+    )
+    kept, shape = rows + columns, tuple([sizes[label] for label in result])
+    if not (summed and rows and columns and einsum.among(x_labels, y_labels) == summed):
+        long = tuple([label for label in result if label in kept])
+        return reshape(contract(x, x_labels, y, y_labels, long, precision), shape)
+    x_groups, y_groups = (
+        (free, summed) if own[-1] in summed else (summed, free) for own, free in ((x_labels, rows), (y_labels, columns))
+    )
+    matrices = flatten(x, x_labels, *x_groups), x_groups, flatten(y, y_labels, *y_groups), y_groups
+    product = contract(*matrices, (rows, columns), precision)
+    return arrange(reshape(product, tuple([sizes[label] for label in kept])), kept, result, shape)
 
 
 @helper()

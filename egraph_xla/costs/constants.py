@@ -1,0 +1,33 @@
+"""The price in nanoseconds of each kind of work, for a target or from a user's file."""
+
+import json
+import math
+from functools import cache
+from importlib import resources
+from pathlib import Path
+
+from egraph_xla.errors import InputError
+
+TARGETS = ("cpu", "gpu")
+FORMAT = 1
+
+
+@cache
+def built_in_constants(target: str) -> dict[str, float]:
+    return dict(json.loads(resources.files(__package__).joinpath(f"{target}.json").read_text())["nanoseconds"])
+
+
+def read_constants(target: str, path: Path | None = None) -> dict[str, float]:
+    """A user's file overrides the kinds of work that it names, so it stays valid when kinds are added."""
+    if path is None:
+        return built_in_constants(target)
+    try:
+        stored = json.loads(path.read_text(encoding="utf-8-sig"))
+        if stored["format"] > FORMAT:
+            raise ValueError(f"format {stored['format']} is newer than this version reads")
+        own = {kind: float(value) for kind, value in stored["nanoseconds"].items()}
+        if not all(0 <= value < math.inf for value in own.values()):
+            raise ValueError("a constant is negative or not finite")
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: not a file of cost constants: {error}") from None
+    return built_in_constants(target) | own

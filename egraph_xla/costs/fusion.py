@@ -1,0 +1,74 @@
+"""Which values of a graph XLA keeps in memory, and how much memory that takes."""
+
+from typing import Any, NamedTuple
+
+from egraph_xla.costs import work
+from egraph_xla.ir.graph import CAPTURE, OPAQUE, PARAMETER, ROOT, STRUCTURAL, Graph
+
+_MOST_REPEATS = 3
+
+
+class Fusion(NamedTuple):
+    """How XLA is expected to fuse a graph."""
+
+    stored: list[bool]  # whether each node is written to memory
+    repeats: list[int]  # in how many fusions each is computed
+
+
+def fusion_of(graph: Graph) -> Fusion:
+    scopes = graph.node_scopes()
+    stored = [node.op in STRUCTURAL or work.is_kernel(node.op) for node in graph.nodes]
+    for root in graph.roots:
+        stored[root] = True
+    fusions: list[set[int]] = [set() for _ in graph.nodes]  # the stored nodes that each is computed for
+    for index in reversed(range(len(graph.nodes))):
+        node = graph.nodes[index]
+        # XLA itself turns a division by a broadcast into a multiplication.
+        by_broadcast = node.op == "Divide" and graph.nodes[node.args[1]].op in ("BroadcastInDim", "Constant")
+        stored[index] |= len(fusions[index]) > 1 and not (work.is_recomputed(node.op) or by_broadcast)
+        wanted = node.op == OPAQUE or work.needs_stored_operands(node.op) or (node.op == "Reshape" and stored[index])
+        for arg in node.args:
+            stored[arg] |= wanted or (0 <= scopes[arg] != scopes[index] and graph.nodes[arg].op != "BroadcastInDim")
+            if len(fusions[arg]) < _MOST_REPEATS:
+                fusions[arg] |= {index} if stored[index] else fusions[index]
+    repeats = [1 if kept else max(1, min(_MOST_REPEATS, len(own))) for own, kept in zip(fusions, stored, strict=True)]
+    return Fusion(stored, repeats)
+
+
+def must_be_written(op: str, attrs: tuple[Any, ...]) -> bool:
+    """Whether storing this op's value takes a kernel beyond the op's own work."""
+    if op == "Constant":
+        return bool(attrs[0].is_splat and attrs[0].type.size > 1)
+    return op != "Reshape" and not work.is_kernel(op)
+
+
+def peak_bytes(graph: Graph) -> int:
+    """The most memory live at once if the nodes run in order, arguments and results included."""
+    stored = [
+        kept or (node.op == "Concatenate" and node.attrs[0] == node.type.rank - 1)  # which XLA does not fuse
+        for node, kept in zip(graph.nodes, fusion_of(graph).stored, strict=True)
+    ]
+    last_use = list(range(len(graph.nodes)))
+    for root in graph.roots:
+        last_use[root] = len(graph.nodes)
+    for index in reversed(range(len(graph.nodes))):
+        node = graph.nodes[index]
+        holds_operands = not stored[index] or node.op in ("Reshape", *work.IN_PLACE)
+        for arg in node.args:
+            last_use[arg] = max(last_use[arg], last_use[index] if holds_operands else index)
+    changes = [0] * (len(graph.nodes) + 2)
+    for index, node in enumerate(graph.nodes):
+        if stored[index] and node.op not in ("Reshape", CAPTURE, *work.IN_PLACE):
+            is_argument = node.op == PARAMETER and node.attrs[0] == ROOT
+            changes[index] += node.type.nbytes
+            changes[-1 if is_argument else last_use[index] + 1] -= node.type.nbytes
+    peak = live = 0
+    for change in changes:
+        live += change
+        peak = max(peak, live)
+    return peak
+
+
+def interface_bytes(graph: Graph) -> int:
+    arguments = [node for node in graph.nodes if node.op == PARAMETER and node.attrs[0] == ROOT]
+    return sum(node.type.nbytes for node in (*arguments, *(graph.nodes[result] for result in graph.results)))
