@@ -8,6 +8,11 @@ from egraph_xla.worker import Pool, WorkerFailure
 
 BATCH = 50
 
+
+def summary(verdicts):
+    return "; ".join(f"{tier}, {verdict}: {count}" for (tier, verdict), count in sorted(verdicts.items()))
+
+
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--programs", type=int, default=1000)
 parser.add_argument("--first-seed", type=int, default=0, help=f"each seed gives {BATCH} programs")
@@ -22,7 +27,6 @@ for seed in range(arguments.first_seed, arguments.first_seed + arguments.program
         counts, faults = Counter(), [f"seed {seed}: {failure}"]
     verdicts += counts
     failed |= bool(faults)
-    print(*faults, f"seed {seed} is done", sep="\n", flush=True)
-for (tier, verdict), count in sorted(verdicts.items()):
-    print(f"{tier:9}{count:7} {verdict}")
+    print(*faults, f"seed {seed}: {summary(counts)}", sep="\n", flush=True)
+print(f"in all: {summary(verdicts)}")
 sys.exit(failed)
