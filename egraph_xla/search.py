@@ -12,7 +12,8 @@ from egraph_xla.language.rules import Rule
 from egraph_xla.limits import part_way
 from egraph_xla.outcome import Outcome, Variation
 from egraph_xla.report import RuleReport
-from egraph_xla.saturation.runner import Limits, RuleRecord, Saturation, saturate
+from egraph_xla.saturation.applier import Limits, RuleRecord
+from egraph_xla.saturation.runner import Saturation, saturate
 from egraph_xla.settings import Settings
 from egraph_xla.worker import send_progress
 
@@ -65,6 +66,7 @@ def _extract(saturation: Saturation, settings: Settings, variation: Variation, d
         may_communicate=variation.may_communicate,
     )
     graph, found, hurried = extract(egraph, model, preferences, deadline)
+    work = total_work(egraph.graph), total_work(graph)
     used = {name for difference in found for name in difference.rules}
     return Outcome(
         graph=graph,
@@ -73,8 +75,8 @@ def _extract(saturation: Saturation, settings: Settings, variation: Variation, d
         stop_reason="time limit" if hurried else saturation.stop_reason,
         rounds=saturation.rounds,
         egraph_nodes=len(egraph.nodes),
-        nanoseconds=model.time(graph),
-        work=(total_work(egraph.graph), total_work(graph)),
+        nanoseconds=model.price(work[1]),
+        work=work,
     )
 
 

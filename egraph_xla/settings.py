@@ -6,15 +6,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from egraph_xla.costs.constants import TARGETS, read_constants
+from egraph_xla.choices import MEMORY_LIMIT, TARGETS, TIERS, TIME_LIMIT, TUNE_BUDGET
+from egraph_xla.costs.constants import read_constants
 from egraph_xla.language import library
-from egraph_xla.language.library import TIERS, RuleText
+from egraph_xla.language.library import RuleText
 from egraph_xla.language.rules import Rule
 
 PathLike = str | os.PathLike[str]
-TIME_LIMIT = 600.0
-MEMORY_LIMIT = 8 << 30
-TUNE_BUDGET = 60.0
 
 
 class Settings(NamedTuple):

@@ -14,8 +14,7 @@ from egraph_xla.ir.graph import Node
 from egraph_xla.ir.types import Literal, Number, Shape, TensorType
 from egraph_xla.ops.indexing import indexed_label
 from egraph_xla.ops.reduction import identity
-from egraph_xla.readers.attributes import tensor_type
-from egraph_xla.readers.decode import mlir_name
+from egraph_xla.readers.attributes import mlir_name, tensor_type
 
 Value = Any
 Encoder = Callable[..., Value]  # takes the result type, the operands, then the attributes

@@ -1,6 +1,5 @@
 """A graph as the body of a copy of the MLIR function that it was read from."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -11,10 +10,9 @@ from egraph_xla.ir.graph import CAPTURE, NO_ORIGIN, OPAQUE, PARAMETER, RESULT, R
 from egraph_xla.ir.placement import Placement
 from egraph_xla.lowering.encode import concatenate, encode, fusion_barrier
 from egraph_xla.lowering.locations import location_of
+from egraph_xla.lowering.symbols import copy_symbols
+from egraph_xla.readers.attributes import dict_of
 from egraph_xla.readers.function import Origin
-from egraph_xla.readers.program import dict_of
-
-_SYMBOL = re.compile(r'@("[^"]*"|[\w$.]+)')
 
 
 def write_module(graph: Graph, origins: Sequence[Origin], entry: Any, source: Any, target: str) -> Any:
@@ -28,25 +26,6 @@ def write_module(graph: Graph, origins: Sequence[Origin], entry: Any, source: An
     copy_symbols(function, source, module, keep_public=True)
     module.operation.verify()
     return module
-
-
-def copy_symbols(function: Any, source: Any, module: Any, keep_public: bool = False) -> None:
-    """Copies into `module` the functions and meshes of `source` that `function` refers to."""
-    present = ir.SymbolTable(module.operation)
-    unvisited = {
-        op.attributes["sym_name"].value: op
-        for op in (view.operation for view in source.body)
-        if "sym_name" in op.attributes and op.attributes["sym_name"].value not in present
-    }
-    public = [name for name, op in unvisited.items() if "private" not in str(dict_of(op).get("sym_visibility"))]
-    pending = [function]
-    while pending:
-        text = pending.pop().get_asm(large_elements_limit=0, use_local_scope=True, assume_verified=True)
-        for name in [*(public if keep_public else ()), *(name.strip('"') for name in _SYMBOL.findall(text))]:
-            if name in unvisited:
-                op = unvisited.pop(name)
-                at = ir.InsertionPoint(module.body) if op.name == "func.func" else ir.InsertionPoint(function)
-                pending.append(op.clone(at).operation)
 
 
 def _empty_like(block: Any, region: Any) -> Any:

@@ -9,7 +9,7 @@ from jaxlib.mlir import ir
 from egraph_xla.readers.function import Origin
 
 _FILE_LINE = re.compile(r'"((?:[^"\\]|\\.)+)":(\d+):\d+')
-_LIBRARY_FOLDERS = {"site-packages", "dist-packages", "egraph_xla", "lowering"}
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 
 def location_of(origin: Origin) -> Any:
@@ -34,11 +34,7 @@ def _called_from(callee: Any, caller: Any) -> Any:
 def source_line(origin: Origin, input_name: str) -> str:
     """Such as "model.py:42": the innermost frame outside installed libraries."""
     frames = [(PurePath(path), line) for path, line in _FILE_LINE.findall(str(location_of(origin)))]
-    own = [
-        (path, line)
-        for path, line in frames
-        if path.parent.name not in _LIBRARY_FOLDERS and not {"site-packages", "dist-packages"} & set(path.parts)
-    ]
+    own = [(path, line) for path, line in frames if _LIBRARY_FOLDERS.isdisjoint(path.parts)]
     for path, line in own or frames:
         return f"{PurePath(input_name).name if path.name == '-' else path.name}:{line}"
     return PurePath(input_name).name

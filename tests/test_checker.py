@@ -9,7 +9,7 @@ from egraph_xla.checking.cases import build_case, parse_example
 from egraph_xla.checking.counterexamples import Refuter
 from egraph_xla.checking.trial import Trial
 from egraph_xla.language import library
-from egraph_xla.saturation.runner import Limits
+from egraph_xla.saturation.applier import Limits
 from tests.support import ROOT, write_rule
 
 DOT = '"ab,bc->ac" DEFAULT'

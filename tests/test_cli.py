@@ -73,6 +73,15 @@ def test_a_full_disk_keeps_the_output(source, tmp_path, monkeypatch, capsys):
     assert (tmp_path / "out.mlir").read_text() == "precious"
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("format", ["stablehlo", "bytecode"])
+def test_a_disk_that_fills_while_mlir_prints_is_a_plain_error(tmp_path, capsys, format):
+    table = np.arange(50_000, dtype=np.float32)
+    (tmp_path / "large.mlir").write_text(lower(lambda x: x * table, table).as_text())
+    assert cli("optimize", tmp_path / "large.mlir", "-o", "/dev/full", "--format", format) == 1
+    assert "/dev/full: cannot be written: No space left" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_no_process_is_left_behind(ending):
     line = [sys.executable, "-m", "egraph_xla", "optimize", "-"]

@@ -1,10 +1,7 @@
-import re
 import shutil
 import subprocess
 import sys
 import zipfile
-
-import pytest
 
 from tests.support import CHAIN, ROOT, chain, lower
 
@@ -36,12 +33,3 @@ def test_the_wheel_is_whole_and_works_outside_the_checkout(tmp_path):
         check=True,
     )
     assert done.stdout == f"{site / 'egraph_xla/__init__.py'} ['regroup-products']\n"
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/usage.md"])
-def test_examples_in_the_docs_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    blocks, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S), {}
-    assert blocks
-    for block in blocks:
-        exec(block, names)

@@ -1,4 +1,4 @@
-"""Control flow, ops that are not modelled, limits and reports."""
+"""Control flow, ops that are not modelled, and options."""
 
 import json
 import os
@@ -13,29 +13,15 @@ from jax import lax
 import egraph_xla
 from tests.support import (
     CHAIN,
-    assert_close,
     chain,
     command,
     lower,
     normal,
     ops,
     optimized,
-    run,
     used_rules,
     write_rule,
 )
-
-RUNAWAY = """
-(rewrite (Add (Add x y) z) (Add x (Add y z)) :name "associate")
-(rewrite (Add x y) (Add y x) :name "commute")
-"""
-
-
-def long_sum(*xs):
-    return sum(xs[1:], xs[0])
-
-
-SUMMANDS = [np.full(4, k, np.int32) for k in range(14)]
 
 
 def loop_body(text):
@@ -139,22 +125,6 @@ def test_empty_tensors():
     optimized(lambda a, b: (a @ b, a.sum(1), jnp.concatenate([a, a.T.T]), jnp.pad(b, 1)), normal(3, 0), normal(0, 4))
 
 
-def test_a_deep_chain_meets_no_recursion_limit():
-    steps = "".join(
-        f"%v{n + 1} = stablehlo.{('tanh', 'negate', 'negate')[n % 3]} %v{n} : tensor<2xf32>\n" for n in range(3000)
-    )
-    result = egraph_xla.optimize(
-        f"func.func @main(%v0: tensor<2xf32>) -> tensor<2xf32> {{ {steps} return %v3000 : tensor<2xf32> }}", strict=True
-    )
-    assert ops(result.stablehlo) == {"tanh": 1000}
-
-
-def test_a_runaway_rule_is_stopped_and_named(tmp_path):
-    result = optimized(long_sum, *SUMMANDS, rules=write_rule(tmp_path, RUNAWAY))
-    assert "limit" in result.report.stop_reason
-    assert {rule.name: rule.status for rule in result.report.rules}["associate"] == "stopped by a limit"
-
-
 def test_a_rule_that_changes_a_shape_is_left_out_and_named(tmp_path):
     path = write_rule(
         tmp_path,
@@ -163,16 +133,6 @@ def test_a_rule_that_changes_a_shape_is_left_out_and_named(tmp_path):
     result = egraph_xla.optimize(lower(jnp.tanh, normal(3)), rules=[path])
     assert result.report.fallback is None
     assert "`bad`" in result.report.warnings[0]
-
-
-@pytest.mark.parametrize("limit", [{"time_limit": 1e-3}, {"memory_limit": 1 << 20}])
-def test_a_hard_limit_is_reported_and_the_program_still_right(tmp_path, limit):
-    options = {"rules": write_rule(tmp_path, RUNAWAY), **limit}
-    result = egraph_xla.optimize(lower(long_sum, *SUMMANDS), **options)
-    assert next(iter(limit)).replace("_", " ") in result.report.stop_reason
-    assert_close(run(result.stablehlo, *SUMMANDS), long_sum(*SUMMANDS))
-    with pytest.raises(egraph_xla.OptimizationError, match="limit"):
-        egraph_xla.optimize(lower(long_sum, *SUMMANDS), strict=True, **options)
 
 
 def test_rules_switch_by_name_and_by_file():

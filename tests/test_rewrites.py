@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 import egraph_xla
+from egraph_xla.lowering.runtime import Executable
 from tests.support import CHAIN, chain, lower, normal, ops, optimized, run, used_rules
 
 A, B, V = normal(192, 192), normal(192, 192), normal(192)
@@ -206,3 +207,49 @@ def test_fast_tier_expands_distances():
 )
 def test_what_the_standard_tier_must_leave(function, args):
     assert egraph_xla.optimize(lower(function, *args), strict=True).report.changes == []
+
+
+NODES, WEIGHTS = normal(50, 64), normal(64, 64)
+EDGES = np.resize(np.array([3, -1, 49, 7, 7, 80, -99, 0], np.int32), 2000)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w, i: x[i] @ w,
+        lambda x, w, i: jnp.concatenate([x[i], x[i[::-1]]], 1) @ jnp.tile(w, (2, 1)),
+        lambda x, w, i: jax.ops.segment_sum(jnp.tanh(x[i] + i[:, None]) @ w, i, 50),
+        lambda x, w, i: jnp.concatenate(jnp.broadcast_arrays(x[:, None], x[None]), -1) @ jnp.tile(w, (2, 1)),
+    ],
+)
+def test_graph_networks_multiply_nodes_and_not_edges(function):
+    before, after = flops(optimized(function, NODES, WEIGHTS, EDGES))
+    assert after < before / 10
+
+
+def test_a_segment_that_gets_nothing_stays_zero_beside_a_nan():
+    rows, weights = normal(2000, 64), np.where(np.eye(64, dtype=bool), np.float32(np.nan), WEIGHTS)
+    result = optimized(lambda x, w, i: jax.ops.segment_sum(x @ w, i, 50), rows, weights, EDGES)
+    assert "scatter-of-dot" in used_rules(result.report)
+
+
+def test_a_scatter_keeps_a_promise_about_its_indices():
+    indices = np.arange(50, dtype=np.int32)
+    result = optimized(lambda x, i: x.at[i].add(x, unique_indices=True, indices_are_sorted=True), NODES, indices)
+    assert "indices_are_sorted = true" in result.stablehlo
+    assert "unique_indices = true" in result.stablehlo
+
+
+def test_a_gain_is_given_up_if_its_memory_would_be_mapped_afresh_in_each_call(tmp_path):
+    def loss(w, x, e, s, r):
+        for layer in w:
+            e = e + jax.nn.relu(jnp.concatenate([x[s], x[r], e], -1) @ layer[:192]) @ layer[192:]
+            x = x + jnp.tanh(jax.ops.segment_sum(e, r, 1000))
+        return (x**2).mean()
+
+    edges = np.zeros(8500, np.int32)
+    source = lower(jax.grad(loss), normal(2, 256, 64), normal(1000, 64), normal(8500, 64), edges, edges)
+    (tmp_path / "free.json").write_text('{"format": 1, "nanoseconds": {"fresh_bytes": 0}}')
+    results = [egraph_xla.optimize(source, costs=costs) for costs in (None, tmp_path / "free.json")]
+    careful, careless = (Executable(result.stablehlo, jax.devices("cpu")[0]).peak_bytes for result in results)
+    assert careful < careless

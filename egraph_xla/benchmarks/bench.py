@@ -67,11 +67,8 @@ def bench(
     measurement = Measurement(program.name, versions=versions())
     if against is None:
         optimized = optimize_program(program, settings, arguments)
-        other, measurement.report, measurement.optimize_seconds = (
-            optimized.program,
-            optimized.report,
-            optimized.report.seconds,
-        )
+        other, measurement.report = optimized.program, optimized.report
+        measurement.optimize_seconds = optimized.report.seconds
     else:
         other = load(against)
     try:

@@ -25,14 +25,10 @@ def as_json(records: Sequence[Record]) -> str:
 
 def as_csv(records: Sequence[Record]) -> str:
     def cell(value: Any) -> Any:
+        if isinstance(value, dict):
+            return json.dumps(value)
         # A spreadsheet would run a name that looks like a formula.
-        return (
-            json.dumps(value)
-            if isinstance(value, dict)
-            else f"'{value}"
-            if str(value).startswith(_FORMULA_STARTS)
-            else value
-        )
+        return f"'{value}" if str(value).startswith(_FORMULA_STARTS) else value
 
     output = io.StringIO()
     writer = csv.DictWriter(output, list(Measurement("").to_dict()), extrasaction="ignore")

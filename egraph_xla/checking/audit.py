@@ -13,7 +13,7 @@ from egraph_xla.checking.counterexamples import Refuter
 from egraph_xla.checking.programs import random_case
 from egraph_xla.checking.trial import Trial
 from egraph_xla.language.rules import Rule
-from egraph_xla.saturation.runner import Limits
+from egraph_xla.saturation.applier import Limits
 
 _BATCH = 25
 _ROUNDS = 6

@@ -77,6 +77,8 @@ def _perturbed(part: Term, operands: Sequence[Array], value: Array, random: np.r
             open_ended = (most > float(reach.max)) | (least < float(reach.smallest_normal))
     error = float(info.eps) * random.uniform(1, 3, value.shape) * np.sign(random.random(value.shape) - 0.5)
     moved = wide + np.where(np.isfinite(size), size, 0) * error
+    if accumulates(part):  # the sign of a sum that is zero is free
+        moved = np.where(moved == 0, np.copysign(0, error), moved)
     return np.where(open_ended, np.where(np.isnan(wide), 0, np.nan), moved).astype(value.dtype)
 
 

@@ -10,10 +10,8 @@ from importlib import import_module
 from pathlib import Path
 
 import egraph_xla
+from egraph_xla.choices import FORMAT_OF_SUFFIX, MEMORY_LIMIT, TARGETS, TIERS, TIME_LIMIT, TUNE_BUDGET
 from egraph_xla.errors import Error
-
-TIERS = ("exact", "standard", "fast")
-FORMATS = {".hlo": "hlo", ".pb": "hlo-proto", ".mlirbc": "bytecode", ".vhlo": "portable", ".mlir": "stablehlo"}
 
 
 def _positive(text: str) -> float:
@@ -40,18 +38,23 @@ def _selection_options() -> argparse.ArgumentParser:
 
 def _optimizer_options() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(add_help=False, parents=[_selection_options()])
-    parser.add_argument("--target", choices=("cpu", "gpu"), default="cpu", help="whose costs to use (default: cpu)")
+    parser.add_argument("--target", choices=TARGETS, default="cpu", help="whose costs to use (default: cpu)")
     parser.add_argument(
         "--rules", action="append", default=[], type=Path, metavar="PATH", help="a rule file or folder to add"
     )
     parser.add_argument("--tune", action="store_true", help="let timings on the device choose")
-    parser.add_argument("--tune-budget", type=_positive, metavar="SECONDS", help="default: 60")
+    parser.add_argument("--tune-budget", type=_positive, metavar="SECONDS", help=f"default: {TUNE_BUDGET:g}")
     parser.add_argument(
         "--inputs", type=Path, metavar="FILE.npz", help="arguments to run with, from numpy.savez(file, *arguments)"
     )
     parser.add_argument("--costs", type=Path, metavar="FILE.json", help="cost constants fitted to your machine")
-    parser.add_argument("--time-limit", type=_positive, metavar="SECONDS", help="default: 600")
-    parser.add_argument("--memory-limit", type=lambda text: _positive(text) * 2**30, metavar="GIB", help="default: 8")
+    parser.add_argument("--time-limit", type=_positive, metavar="SECONDS", help=f"default: {TIME_LIMIT:g}")
+    parser.add_argument(
+        "--memory-limit",
+        type=lambda text: _positive(text) * 2**30,
+        metavar="GIB",
+        help=f"default: {MEMORY_LIMIT >> 30}",
+    )
     return parser
 
 
@@ -68,7 +71,9 @@ def make_parser() -> argparse.ArgumentParser:
     optimize.add_argument(
         "-o", "--output", type=Path, default=Path("-"), metavar="OUT", help="default: standard output"
     )
-    optimize.add_argument("--format", choices=list(FORMATS.values()), help="default: by OUT's suffix, else stablehlo")
+    optimize.add_argument(
+        "--format", choices=list(FORMAT_OF_SUFFIX.values()), help="default: by OUT's suffix, else stablehlo"
+    )
     optimize.add_argument("--report", type=Path, metavar="FILE.json")
     optimize.add_argument("--strict", action="store_true", help="fail, rather than hand the input back")
 

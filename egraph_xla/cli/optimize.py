@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from egraph_xla.api import optimize
+from egraph_xla.choices import FORMAT_OF_SUFFIX
 from egraph_xla.cli.common import open_output, optimizer_options, write_output
-from egraph_xla.cli.main import FORMATS
 from egraph_xla.errors import Error
 from egraph_xla.explaining import text
 from egraph_xla.lowering.formats import write
@@ -28,9 +28,9 @@ def run(arguments: argparse.Namespace) -> int:
     ):
         _optimize_file(arguments, sources[0], arguments.output, arguments.report)
         return 0
-    if arguments.output == Path("-") or arguments.output.suffix in FORMATS:
+    if arguments.output == Path("-") or arguments.output.suffix in FORMAT_OF_SUFFIX:
         raise Error(f"{arguments.input}: the folder holds {len(sources)} programs, so -o must name a folder")
-    suffix = next(suffix for suffix, format in FORMATS.items() if format == (arguments.format or "stablehlo"))
+    suffix = next(suffix for suffix, format in FORMAT_OF_SUFFIX.items() if format == (arguments.format or "stablehlo"))
     failures = 0
     for source in sources:
         name = ".".join(source.name.split(".")[:2]) if source.name.startswith("module_") else source.name
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _optimize_file(arguments: argparse.Namespace, source: Path, output: Path, report: Path | None) -> None:
     result = optimize(source, strict=arguments.strict, **optimizer_options(arguments))
-    format = arguments.format or FORMATS.get(Path(output.name.removesuffix(".gz")).suffix, "stablehlo")
+    format = arguments.format or FORMAT_OF_SUFFIX.get(Path(output.name.removesuffix(".gz")).suffix, "stablehlo")
     with (
         open_output(output) as stream,
         _compressed(stream) if output.suffix == ".gz" else nullcontext(stream) as packed,

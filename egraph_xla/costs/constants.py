@@ -8,7 +8,6 @@ from pathlib import Path
 
 from egraph_xla.errors import InputError
 
-TARGETS = ("cpu", "gpu")
 FORMAT = 1
 
 

@@ -43,9 +43,6 @@ class CostModel:
             for node, (counts, weight) in zip(graph.nodes, _node_work(graph), strict=True)
         ]
 
-    def time(self, graph: Graph) -> float:
-        return sum(self.node_times(graph))
-
     def paging(self, temporary_bytes: int) -> float:
         """The time that a call loses to page faults."""
         risk = (temporary_bytes - _SURELY_REUSED) / (_SURELY_FRESH - _SURELY_REUSED)

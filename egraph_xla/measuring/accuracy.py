@@ -17,14 +17,8 @@ _NARROW_CONSTANT = re.compile(rf"dense<[^>]*> : tensor<[\dx]*(?:complex<)?{_NARR
 
 
 def to_float64(array: Array) -> Array:
-    kind = name_of(array.dtype)
-    return (
-        array.astype(np.complex128)
-        if kind == "c64"
-        else array.astype(np.float64)
-        if kind in ("f32", "f16", "bf16")
-        else array
-    )
+    wider = {"c64": np.complex128, "f32": np.float64, "f16": np.float64, "bf16": np.float64}
+    return array.astype(wider.get(name_of(array.dtype), array.dtype), copy=False)
 
 
 def relative_error(expected: Sequence[Array], actual: Sequence[Array]) -> float:

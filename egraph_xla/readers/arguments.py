@@ -22,11 +22,10 @@ def check_arguments(program: Program, inputs: str | os.PathLike[str] | Sequence[
     """`inputs` as arrays that fit the program. Without any, a snapshot's own are used."""
     if isinstance(inputs, str | os.PathLike):
         name, arrays = str(inputs), _read_npz(inputs)
-    elif inputs is not None or program.arguments is not None:
-        name, arrays = (
-            "inputs",
-            [np.asarray(value) for value in (program.arguments or () if inputs is None else inputs)],
-        )
+    elif inputs is not None:
+        name, arrays = "inputs", [np.asarray(value) for value in inputs]
+    elif program.arguments is not None:
+        name, arrays = f"{program.name}'s own arguments", list(program.arguments)
     else:
         return None
     types = argument_types(program)
@@ -34,13 +33,8 @@ def check_arguments(program: Program, inputs: str | os.PathLike[str] | Sequence[
         raise InputError(f"{name}: {len(arrays)} arrays, but {program.name} takes {len(types)} arguments")
     for position, (array, type) in enumerate(zip(arrays, types, strict=True)):
         wanted = DTYPES[type.dtype].numpy if type.dtype in DTYPES else None
-        # NumPy stores bf16 and its kin as raw bytes.
-        if (
-            wanted is not None
-            and array.dtype.kind == "V"
-            and array.dtype.isbuiltin != 2
-            and array.itemsize == wanted.itemsize
-        ):
+        is_raw = array.dtype.kind == "V" and array.dtype.isbuiltin != 2  # as NumPy stores bf16 and its kin
+        if wanted is not None and is_raw and array.itemsize == wanted.itemsize:
             array = arrays[position] = array.view(wanted)
         if wanted is None or array.dtype != wanted or array.shape != type.shape:
             raise InputError(

@@ -1,4 +1,4 @@
-"""MLIR types and attributes as plain data."""
+"""MLIR names, types and attributes as plain data."""
 
 import re
 from typing import Any
@@ -10,6 +10,14 @@ from egraph_xla.ir.types import UNMODELLED, Literal, Shape, TensorType
 
 _PLAIN_TENSOR = re.compile(r"tensor<((?:\d+x)*)([\w<>]+)>")
 _NUMBER = re.compile(r"0x[0-9A-F]+|-?[\d.]+(?:[eE][-+]?\d+)?")
+
+
+def mlir_name(op: str) -> str:
+    return "stablehlo." + re.sub(r"(?<!^)(?=[A-Z])", "_", op).lower()
+
+
+def dict_of(op: Any) -> dict[str, Any]:
+    return {name: op.attributes[name] for name in op.attributes}
 
 
 def tensor_type(mlir_type: Any) -> TensorType:
@@ -36,13 +44,15 @@ def enum_value(attribute: Any) -> str:
     return str(attribute).split()[-1].rstrip(">")
 
 
-def printed_alone(constant: Any) -> str:
+def printed_alone(constant: Any, **options: Any) -> str:
     """Printing an op in place takes time in proportion to the whole function around it."""
-    return str(constant.clone(ip=False).operation.get_asm(assume_verified=True))
+    return str(constant.clone(ip=False).operation.get_asm(assume_verified=True, **options))
 
 
 def is_splat_constant(op: Any, type: TensorType) -> bool:
-    return DTYPES[type.dtype].kind != "complex" and bool(op.attributes["value"].is_splat)
+    if DTYPES[type.dtype].kind == "complex":  # the bindings cannot hold a complex attribute
+        return "dense<(" in printed_alone(op, large_elements_limit=1)
+    return bool(op.attributes["value"].is_splat)
 
 
 def literal(op: Any, type: TensorType) -> Literal:

@@ -4,71 +4,17 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from jaxlib.mlir.dialects import stablehlo
 
 from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import is_float, is_inexact
-from egraph_xla.ir.graph import GraphBuilder, Node
-from egraph_xla.ir.types import Literal, TensorType
-from egraph_xla.ops import OPS, evaluate, infer
-from egraph_xla.ops.reduction import COMBINERS, identity
+from egraph_xla.ir.types import TensorType
+from egraph_xla.ops import OPS
 from egraph_xla.readers import attributes
+from egraph_xla.readers.site import Site, Unmodelled, combiner, combiner_from_identity, need, region_formula
 
 # Larger constants stay in MLIR, where they are never copied or hashed.
-LARGEST_LITERAL = 1 << 16
-
-
-class Unmodelled(Exception):
-    pass
-
-
-class Site:
-    """An op being decoded: its operands' nodes, and the means to add nodes for it."""
-
-    def __init__(self, op: Any, args: Sequence[int], type: TensorType, builder: GraphBuilder, origin: int) -> None:
-        self.op, self.args, self.type = op, args, type
-        self._builder, self._origin = builder, origin
-
-    def add(self, name: str, args: Sequence[int], *attrs: Any) -> int:
-        result = infer(name, tuple([self.type_of(arg) for arg in args]), attrs)
-        operand = self.literal(args[0]) if name in ("BroadcastInDim", "Convert", "Reshape") else None
-        # JAX spells every splat as a converted, broadcast scalar. Inits and loop bounds are needed as values.
-        if operand is not None and operand.is_splat and result.size:
-            element = Literal(operand.type.with_shape(()), operand.data).array
-            data = evaluate(name, [element], attrs).tobytes() if name == "Convert" else operand.data
-            name, args, attrs = "Constant", (), (Literal(result, data),)
-        return self._builder.add(Node(name, tuple(args), attrs, result, self._origin))
-
-    def node(self, index: int) -> Node:
-        return self._builder.nodes[index]
-
-    def type_of(self, index: int) -> TensorType:
-        return self._builder.nodes[index].type
-
-    def literal(self, index: int) -> Literal | None:
-        node = self.node(index)
-        return node.attrs[0] if node.op == "Constant" else None
-
-    def spread(self, index: int) -> int:
-        """A scalar operand at the shape of the result."""
-        scalar = self.type_of(index).shape != self.type.shape
-        return self.add("BroadcastInDim", [index], (), self.type.shape) if scalar else index
-
-    def integers(self, name: str, default: tuple[int, ...] = ()) -> tuple[int, ...]:
-        return attributes.integers(self.op, name, default)
-
-    def integer(self, name: str) -> int:
-        return int(self.op.attributes[name].value)
-
-
-def need(condition: object) -> None:
-    if not condition:
-        raise Unmodelled
-
-
-def mlir_name(op: str) -> str:
-    return "stablehlo." + re.sub(r"(?<!^)(?=[A-Z])", "_", op).lower()
+_LARGEST_LITERAL = 1 << 16
 
 
 Decoder = Callable[[Site], int]
@@ -87,7 +33,7 @@ def decodes(name: str, known_attributes: str = "") -> Callable[[Decoder], Decode
 def _decode_directly(
     name: str, arrays: str = "", result: Callable[[TensorType], tuple[Any, ...]] = lambda _: ()
 ) -> None:
-    decodes(mlir_name(name), arrays)(
+    decodes(attributes.mlir_name(name), arrays)(
         lambda site: site.add(name, site.args, *map(site.integers, arrays.split()), *result(site.type))
     )
 
@@ -107,7 +53,7 @@ _decode_directly("Pad", "edge_padding_low edge_padding_high interior_padding")
 
 @decodes("constant", "value")
 def _constant(site: Site) -> int:
-    need(site.type.size and (site.type.size <= LARGEST_LITERAL or attributes.is_splat_constant(site.op, site.type)))
+    need(site.type.size and (site.type.size <= _LARGEST_LITERAL or attributes.is_splat_constant(site.op, site.type)))
     return site.add("Constant", (), attributes.literal(site.op, site.type))
 
 
@@ -220,60 +166,19 @@ def _convolution(site: Site) -> int:
     return site.add("Convolution", site.args, layout, window, groups, _precision(site))
 
 
-def region_formula(region: Any) -> str:
-    """A small region as one expression in its arguments $0, $1, ..., to compare with known forms."""
-    block = region.blocks[0]
-    formulas = {argument: f"${number}" for number, argument in enumerate(block.arguments)}
-    need(len(block.operations) <= 16)
-    formula = ""
-    for view in block.operations:
-        op = view.operation
-        if op.name == "stablehlo.constant":
-            type = attributes.tensor_type(op.results[0].type)
-            need(type.size == 1 and type.dtype != "opaque")
-            value = attributes.literal(op, type).first
-            formula = "-nan" if value != value and np.signbit(np.real(value)) else str(value)
-        else:
-            need(all(operand in formulas for operand in op.operands) and len(op.results) <= 1)
-            words = [
-                attributes.enum_value(op.attributes[name])
-                for name in ("comparison_direction", "compare_type")
-                if name in op.attributes
-            ]
-            head = " ".join(
-                [op.name.split(".")[1], *(word for word in words if len(word) == 2 or word == "TOTALORDER")]
-            )
-            formula = f"{head}({','.join(formulas[operand] for operand in op.operands)})"
-        formulas.update(dict.fromkeys(op.results, formula))
-    return formula.removeprefix("return")[1:-1]
-
-
-def _region_combiner(site: Site, region: int) -> str:
-    formula = region_formula(site.op.regions[region])
-    name = next((name for name in COMBINERS if formula in (f"{name.lower()}($0,$1)", f"{name.lower()}($1,$0)")), "")
-    need(name and attributes.tensor_type(site.op.regions[region].blocks[0].arguments[0].type).dtype == site.type.dtype)
-    return name
-
-
-def _combiner(site: Site, region: int, start: int) -> str:
-    name = _region_combiner(site, region)
-    need(site.literal(start) == Literal.splat(identity(name, site.type.dtype), site.type.with_shape(())))
-    return name
-
-
 @decodes("reduce", "dimensions")
 def _reduce(site: Site) -> int:
     need(len(site.args) == 2)
     axes = tuple(sorted(site.integers("dimensions")))
-    return site.add("Reduce", site.args[:1], _combiner(site, 0, site.args[1]), axes)
+    return site.add("Reduce", site.args[:1], combiner_from_identity(site, 0, site.args[1]), axes)
 
 
 @decodes("reduce_window", "window_dimensions window_strides padding base_dilations window_dilations")
 def _reduce_window(site: Site) -> int:
     need(len(site.args) == 2 and {*site.integers("base_dilations"), *site.integers("window_dilations")} <= {1})
     window = site.integers("window_dimensions"), site.integers("window_strides", (1,) * site.type.rank)
-    combiner = _combiner(site, 0, site.args[1])
-    return site.add("ReduceWindow", site.args[:1], combiner, *window, *attributes.padding(site.op, site.type.rank))
+    name = combiner_from_identity(site, 0, site.args[1])
+    return site.add("ReduceWindow", site.args[:1], name, *window, *attributes.padding(site.op, site.type.rank))
 
 
 @decodes("select_and_scatter", "window_dimensions window_strides padding")
@@ -281,7 +186,7 @@ def _select_and_scatter(site: Site) -> int:
     keep = re.fullmatch(r"compare (..)\(\$0,\$1\)", region_formula(site.op.regions[0]))
     if not keep or any(map(any, attributes.padding(site.op, site.type.rank))):
         raise Unmodelled
-    need(_combiner(site, 1, site.args[2]) == "Add")
+    need(combiner_from_identity(site, 1, site.args[2]) == "Add")
     window = (site.integers(name, (1,) * site.type.rank) for name in ("window_dimensions", "window_strides"))
     return site.add("SelectAndScatter", site.args[:2], keep[1], *window)
 
@@ -323,7 +228,7 @@ def _scatter(site: Site) -> int:
     numbers = stablehlo.ScatterDimensionNumbers(site.op.attributes["scatter_dimension_numbers"])
     need(len(site.args) == 3 and numbers.scattered_dims_to_operand_dims == numbers.inserted_window_dims)
     need(not any(site.integer(name) for name in ("indices_are_sorted", "unique_indices") if name in site.op.attributes))
-    need(_region_combiner(site, 0) == "Add")
+    need(combiner(site, 0) == "Add")
     paired = dict(zip(numbers.scatter_indices_batching_dims, numbers.input_batching_dims, strict=True))
     scalars, spec = _by_labels(
         site, numbers.inserted_window_dims, paired, numbers.update_window_dims, numbers.index_vector_dim

@@ -28,8 +28,9 @@ from egraph_xla.ir.types import UNMODELLED
 from egraph_xla.ops import ShapeError
 from egraph_xla.readers import attributes
 from egraph_xla.readers.calls import Callees, check_nesting, check_size
-from egraph_xla.readers.decode import DECODERS, Site, Unmodelled
+from egraph_xla.readers.decode import DECODERS
 from egraph_xla.readers.loops import count_trips
+from egraph_xla.readers.site import Site, Unmodelled
 
 # Hints that XLA's importer leaves behind. They do not change what an op computes.
 _HINTS = frozenset({"xla_shape", "result_layout", "source_layout", "mhlo.original_value"})

@@ -20,14 +20,13 @@ def count_trips(
     if test.op != "Compare" or test.attrs != ("LT",) or nodes[test.args[0]].op != PARAMETER:
         return None
     position = nodes[test.args[0]].attrs[1]
-    if position >= len(body) or nodes[body[position]].op != "Add":
+    update = nodes[body[position]] if position < len(body) else None
+    if update is None or update.op != "Add":
         return None
-    if (
-        nodes[nodes[body[position]].args[0]].op != PARAMETER
-        or nodes[nodes[body[position]].args[0]].attrs[1] != position
-    ):
+    counter = nodes[update.args[0]]
+    if counter.op != PARAMETER or counter.attrs[1] != position:
         return None
-    start, limit, step = constant(starts[position]), constant(test.args[1]), constant(nodes[body[position]].args[1])
+    start, limit, step = constant(starts[position]), constant(test.args[1]), constant(update.args[1])
     if start is None or limit is None or step is None or step <= 0:
         return None
     return float(max(1, math.ceil((limit - start) / step)))

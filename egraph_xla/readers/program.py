@@ -15,6 +15,7 @@ from egraph_xla.errors import InputError
 from egraph_xla.ir.types import Array
 from egraph_xla.limits import MAX_NESTING
 from egraph_xla.readers import files, foreign
+from egraph_xla.readers.attributes import dict_of
 from egraph_xla.readers.signature import HloSignature
 from egraph_xla.worker import Pool, WorkerFailure
 
@@ -50,10 +51,6 @@ class Program:
         """How many "partitions" or "replicas" the module is for."""
         found = dict_of(self.module.operation).get(f"mhlo.num_{attribute}")
         return int(found.value) if isinstance(found, ir.IntegerAttr) else 1
-
-
-def dict_of(op: Any) -> dict[str, Any]:
-    return {name: op.attributes[name] for name in op.attributes}
 
 
 def load(source: Source) -> Program:

@@ -33,11 +33,8 @@ class Pruner:
 
     def _catch_up(self) -> None:
         for node in self._egraph.nodes[len(self._node_estimates) :]:
-            own = (
-                0.0
-                if node.op in STRUCTURAL
-                else self._model.own(node.op, self._egraph.types(node.args), node.attrs, node.type, False)
-            )
+            operands = self._egraph.types(node.args)
+            own = 0.0 if node.op in STRUCTURAL else self._model.own(node.op, operands, node.attrs, node.type, False)
             estimate = self._node_estimates[node] = own + sum(map(self._share, node.args))
             for eclass in (node.eclass, self._egraph.find(node.eclass)):
                 self._estimates[eclass] = min(estimate, self._estimates.get(eclass, estimate))

@@ -92,7 +92,9 @@ def traced(draw, count):
 
 def noisy_traced(case, flow, gradient, arrays, seed):
     function = jax.jit(partial(whole, case, flow, gradient, np.random.default_rng(seed)), keep_unused=True)
-    return interpreted(function, arrays)
+    results = interpreted(function, arrays)
+    # The specification multiplies a convolution's padding by a NaN, as our rules do. XLA, the oracle here, may not.
+    return None if "Convolution" in case.text and not all(np.isfinite(x).all() for x in results) else results
 
 
 def whole(case, flow, gradient, noise, step, *carried):

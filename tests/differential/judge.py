@@ -14,9 +14,9 @@ from jaxlib.mlir.dialects import func
 
 import egraph_xla
 from egraph_xla import xla
+from egraph_xla.choices import TIERS
 from egraph_xla.costs.constants import built_in_constants
 from egraph_xla.ir.dtypes import float_info, is_inexact
-from egraph_xla.language.library import TIERS
 from egraph_xla.readers.attributes import printed_alone
 from egraph_xla.worker import WorkerFailure
 from tests.differential import batches
@@ -63,7 +63,7 @@ def verdict(program, tier, ours, run_plain):
     if not right(run_plain()):
         return "plain XLA is wrong or fails too"
     if ours is not None and not all(right(program.noisy(seed)) for seed in range(8)):
-        return "decided by rounding"
+        return "decided by rounding or overflow"
     return "FAULT"
 
 

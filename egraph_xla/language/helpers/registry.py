@@ -1,3 +1,5 @@
+"""The table of helpers."""
+
 from collections.abc import Callable
 from typing import Any, TypeVar
 

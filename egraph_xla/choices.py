@@ -1,0 +1,9 @@
+"""The options' values and defaults, apart from anything that is slow to import."""
+
+TIERS = ("exact", "standard", "fast")  # each includes those before it
+TARGETS = ("cpu", "gpu")
+FORMAT_OF_SUFFIX = {".mlir": "stablehlo", ".mlirbc": "bytecode", ".vhlo": "portable", ".hlo": "hlo", ".pb": "hlo-proto"}
+
+TIME_LIMIT = 600.0
+MEMORY_LIMIT = 8 << 30
+TUNE_BUDGET = 60.0
