@@ -32,9 +32,12 @@ def _scope_of(graph: Graph, node: ENode, scopes: dict[int, int]) -> int | None:
     """The outermost scope that sees all of a node's operands, if there is one."""
     if node.op in STRUCTURAL:
         return int(node.attrs[0])
-    if not all(arg in scopes for arg in node.args):
+    try:
+        unseen = {scopes[arg] for arg in node.args} | {FLOATING}
+    except KeyError:
         return None
-    unseen = {FLOATING, *[scopes[arg] for arg in node.args]}
+    if len(unseen) <= 2:
+        return max(unseen)
     scope = inner = max(unseen)
     while scope != FLOATING:
         unseen.discard(scope)

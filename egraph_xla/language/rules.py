@@ -1,6 +1,7 @@
 """A compiled rule: the joins that egglog finds, then the guards and actions that run on each match."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,6 +69,17 @@ class Rule:
     @property
     def where(self) -> str:
         return f"{self.path}:{self.source.line}"
+
+    @cached_property
+    def variables(self) -> tuple[tuple[str, int, int, bool], ...]:
+        """For each matched variable: its name, an atom that has it, its place there, and whether it is a term."""
+        places = {
+            column.name: (column.name, number, at if at < atom.terms else at - atom.terms, at < atom.terms)
+            for number, atom in enumerate(self.atoms)
+            for at, column in enumerate(atom.columns)
+            if isinstance(column, Variable)
+        }
+        return tuple(places.values())
 
     @property
     def states_facts(self) -> bool:

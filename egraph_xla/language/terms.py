@@ -22,17 +22,20 @@ class Term:
     ) -> None:
         self.type, self.op, self.args, self.attrs, self.id = type, op, args, attrs, id
 
-    def new_parts(self, seen: set["Term"]) -> Iterator["Term"]:
+    def new_parts(self, seen: set["Term"]) -> list["Term"]:
         """The new ops within this term that are not in `seen`, operands first."""
-        pending = [(self, False)]
+        parts, pending = [], [(self, False)]
         while pending:
             term, expanded = pending.pop()
             if expanded:
-                yield term
+                parts.append(term)
             elif term.op and term not in seen:
                 seen.add(term)
                 pending.append((term, True))
-                pending += [(arg, False) for arg in reversed(term.args)]
+                for arg in reversed(term.args):
+                    if arg.op:
+                        pending.append((arg, False))
+        return parts
 
 
 def splat(value: Number, type: TensorType) -> Term:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from egraph_xla.costs.model import CostModel
 from egraph_xla.ir.graph import Graph
 from egraph_xla.language.expressions import Bindings
-from egraph_xla.language.rules import Relation, Rule, Variable
+from egraph_xla.language.rules import Relation, Rule
 from egraph_xla.language.terms import Reject, Term, splat
 from egraph_xla.ops import ShapeError
 from egraph_xla.saturation.egraph import EGraph, ENode, Fact, Row
@@ -106,14 +106,15 @@ class Applier:
         groups: dict[Any, list[tuple[Bindings, tuple[ENode, ...]]]] = defaultdict(list)
         for match in () if record.fault else matches:
             rows = [self._egraph.rows[number] for number in match[1:]]
-            if any(self._is_spent(row, rule) for row in rows):
+            causes = tuple([row.node for row in rows])
+            if self._is_spent(causes, rule):
                 continue
             if record.added > budget or record.matches > 20 * budget or self.exhausted(rule.late):
                 record.limited = True
                 break
             record.matches += 1
-            self._current = rows[0].node
-            bindings, causes = self._bind(rule, rows), tuple([row.node for row in rows])
+            self._current = causes[0]
+            bindings = self._bind(rule, rows)
             if not self._guards_hold(rule, record, bindings):
                 continue
             if rule.group is None:
@@ -126,20 +127,17 @@ class Applier:
             for start in range(0, len(members) - 1, _LARGEST_GROUP):
                 self._act_together(rule, record, members[start : start + _LARGEST_GROUP])
 
-    def _is_spent(self, row: Row, rule: Rule) -> bool:
+    def _is_spent(self, nodes: Iterable[ENode], rule: Rule) -> bool:
         """A node that is its own operand, such as x * 1 once it is known to be x, offers nothing new."""
-        if row.node.subsumed and rule.built_in:
-            return True
-        own = self._egraph.find(row.node.eclass)
-        return any(self._egraph.find(arg) == own for arg in row.node.args)
+        find = self._egraph.find
+        return any((n.subsumed and rule.built_in) or find(n.eclass) in map(find, n.args) for n in nodes)
 
     def _bind(self, rule: Rule, rows: list[Row]) -> Bindings:
-        bindings = {}
-        for atom, row in zip(rule.atoms, rows, strict=False):
-            for column, value in zip(atom.columns, (*map(self._egraph.term, row.classes), *row.attrs), strict=False):
-                if type(column) is Variable:
-                    bindings[column.name] = value
-        return bindings
+        term = self._egraph.term
+        return {
+            name: term(rows[atom].classes[at]) if is_term else rows[atom].attrs[at]
+            for name, atom, at, is_term in rule.variables
+        }
 
     @staticmethod
     def _guards_hold(rule: Rule, record: RuleRecord, bindings: Bindings) -> bool:

@@ -68,8 +68,8 @@ class EGraph:
 
     def merge(self, a: int, b: int) -> bool:
         """Records that two classes are one. The older keeps its number."""
-        a, b = sorted((self.find(a), self.find(b)))
-        self._parents[b] = a
+        a, b = self.find(a), self.find(b)
+        self._parents[max(a, b)] = min(a, b)
         return a != b
 
     def union(self, a: int, b: int) -> bool:
@@ -80,6 +80,8 @@ class EGraph:
 
     def add_term(self, term: Term, rule: Rule, causes: tuple[ENode, ...], into: int = -1) -> int:
         """The class of `term`. If its root is new, it joins the class `into` when one is given."""
+        if not term.op:
+            return self.find(term.id)
         classes: dict[Term, int] = {}
         for part in term.new_parts(set()):
             args = tuple([self.find(classes.get(arg, arg.id)) for arg in part.args])
@@ -88,7 +90,7 @@ class EGraph:
                 home = into if part is term else -1
                 known = self._add(ENode(part.op, args, part.attrs, part.type, home, causes[0].anchor, rule, causes))
             classes[part] = known
-        return self.find(classes.get(term, term.id))
+        return self.find(classes[term])
 
     def add_fact(self, fact: Fact, rule: Rule, causes: tuple[ENode, ...]) -> bool:
         """Returns whether it is new."""

@@ -49,7 +49,8 @@ class Pruner:
         # A view may cancel against another, so only computation counts.
         computing = [(part, operands) for part, operands in parts if part.op not in _VIEWS]
         dearest = max([self._model.alone(p.op, operands, p.attrs, p.type) for p, operands in computing], default=0.0)
-        if dearest > _HOPELESS_RATIO * sum(map(self._alone, causes)) + self._model.small_kernel:
+        excess = dearest - self._model.small_kernel
+        if excess > 0 and excess > _HOPELESS_RATIO * sum(map(self._alone, causes)):
             return True
         if not built_in or parts[-1][0].op != "DotGeneral":
             return False

@@ -29,7 +29,7 @@ class Program(NamedTuple):
     dtype: str
     expected: list
     finite_inputs: bool
-    noisy: Callable  # from a seed to the results with other roundings, or to None if something overflows
+    noisy: Callable  # from a seed to the results with other roundings, or to None if no one result is right
 
 
 class Batch(NamedTuple):
@@ -62,6 +62,9 @@ def noisy(case, leaves, finite_inputs, seed):
     parts = [part for part in case.root.new_parts(set()) if is_inexact(part.type.dtype)]
     if finite_inputs and not all(np.isfinite(oracle.value_of(part, leaves).astype(complex)).all() for part in parts):
         return None
+    bitcasts = (part.args[0] for part in case.root.new_parts(set()) if part.op == "BitcastConvert")
+    if any(x.op and np.isnan(oracle.value_of(x, leaves).astype(complex)).any() for x in bitcasts):
+        return None  # a computed NaN may have any bits
     rounding = {part for part in parts if oracle.is_noisy(part, "fast")}
     return [oracle.value_of(case.root, leaves, rounding, np.random.default_rng(seed))]
 

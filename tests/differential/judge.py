@@ -63,7 +63,7 @@ def verdict(program, tier, ours, run_plain):
     if not right(run_plain()):
         return "plain XLA is wrong or fails too"
     if ours is not None and not all(right(program.noisy(seed)) for seed in range(8)):
-        return "decided by rounding or overflow"
+        return "left open"
     return "FAULT"
 
 
