@@ -77,7 +77,7 @@ def _encodes(name: str) -> Callable[[Encoder], Encoder]:
     return lambda encoder: _ENCODERS.setdefault(name, encoder)
 
 
-def _scalar(value: Number, dtype: str) -> Value:
+def scalar(value: Number, dtype: str) -> Value:
     type = TensorType(dtype, ())
     return _constant(type, Literal.splat(value, type))
 
@@ -127,14 +127,14 @@ def _compare(type: TensorType, x: Value, y: Value, direction: str, **extra: Any)
 
 @_encodes("Reduce")
 def _reduce(type: TensorType, x: Value, combiner: str, axes: Shape) -> Value:
-    op = _create("Reduce", type, [x, _scalar(identity(combiner, type.dtype), type.dtype)], 1, dimensions=axes)
+    op = _create("Reduce", type, [x, scalar(identity(combiner, type.dtype), type.dtype)], 1, dimensions=axes)
     _fill_combiner(op.regions[0], combiner, type.dtype)
     return op.result
 
 
 @_encodes("ReduceWindow")
 def _reduce_window(type: TensorType, x: Value, combiner: str, sizes: Shape, strides: Shape, *pads: Shape) -> Value:
-    operands = [x, _scalar(identity(combiner, type.dtype), type.dtype)]
+    operands = [x, scalar(identity(combiner, type.dtype), type.dtype)]
     window = {"window_dimensions": sizes, "window_strides": strides, "padding": _padding(*pads)}
     op = _create("ReduceWindow", type, operands, 1, **window)
     _fill_combiner(op.regions[0], combiner, type.dtype)
@@ -143,7 +143,7 @@ def _reduce_window(type: TensorType, x: Value, combiner: str, sizes: Shape, stri
 
 @_encodes("SelectAndScatter")
 def _select_and_scatter(type: TensorType, x: Value, source: Value, keep: str, sizes: Shape, strides: Shape) -> Value:
-    operands = [x, source, _scalar(0, type.dtype)]
+    operands = [x, source, scalar(0, type.dtype)]
     op = _create("SelectAndScatter", type, operands, 2, window_dimensions=sizes, window_strides=strides)
     _fill_region(op.regions[0], [type.dtype] * 2, lambda a, b: _compare(TensorType("pred", ()), a, b, keep))
     _fill_combiner(op.regions[1], "Add", type.dtype)
@@ -192,7 +192,7 @@ def _convolution(
 
 
 def _starts(start: Value, axis: int, rank: int) -> list[Value]:
-    zero = _scalar(0, tensor_type(start.type).dtype)
+    zero = scalar(0, tensor_type(start.type).dtype)
     return [start if at == axis else zero for at in range(rank)]
 
 
@@ -264,9 +264,9 @@ def _sorted(operands: Sequence[Value], axis: int) -> Value:
     dtypes, verdict = [tensor_type(operand.type).dtype for operand in operands], TensorType("pred", ())
 
     def key(x: Value) -> Value:
-        zero = _scalar(0, dtypes[0])
+        zero = scalar(0, dtypes[0])
         unsigned = stablehlo.select(_compare(verdict, x, zero, "EQ"), zero, x)
-        return stablehlo.select(_compare(verdict, x, x, "NE"), _scalar(math.nan, dtypes[0]), unsigned)
+        return stablehlo.select(_compare(verdict, x, x, "NE"), scalar(math.nan, dtypes[0]), unsigned)
 
     def before(a: Value, b: Value, *_: Value) -> Value:
         if not is_float(dtypes[0]):

@@ -8,6 +8,7 @@ from jaxlib.mlir import ir
 
 from egraph_xla.ir.graph import CAPTURE, NO_ORIGIN, OPAQUE, PARAMETER, RESULT, ROOT, STRUCTURAL, Graph, Node
 from egraph_xla.ir.placement import Placement
+from egraph_xla.lowering.clamping import clamp_nested_slices
 from egraph_xla.lowering.encode import concatenate, encode, fusion_barrier
 from egraph_xla.lowering.locations import location_of
 from egraph_xla.lowering.symbols import copy_symbols
@@ -53,9 +54,12 @@ class _Writer:
         self._absorbed = self._nested_concatenations()
 
     def write(self) -> None:
+        clamped: set[Any] = set()
         for index, node in enumerate(self._graph.nodes):
             for scope in () if index in self._absorbed else sorted(self._placement.homes[index]):
-                self._values[index, scope] = self._emit(index, node, scope)
+                self._values[index, scope] = value = self._emit(index, node, scope)
+                if node.op in ("DynamicSlice", "Gather", RESULT):
+                    clamp_nested_slices(value, clamped)
         results = [self._value(result, ROOT) for result in self._graph.results]
         _terminate(self._blocks[ROOT], self._source.regions[0].blocks[0], results)
 

@@ -253,3 +253,24 @@ def test_a_gain_is_given_up_if_its_memory_would_be_mapped_afresh_in_each_call(tm
     results = [egraph_xla.optimize(source, costs=costs) for costs in (None, tmp_path / "free.json")]
     careful, careless = (Executable(result.stablehlo, jax.devices("cpu")[0]).peak_bytes for result in results)
     assert careful < careless
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda part, j: jnp.take(part, jnp.full(4, j), 1, mode="clip"),
+        lambda part, j: lax.dynamic_slice(part, (j, j), (2, 2)),
+        lambda part, j: lax.dynamic_slice_in_dim(part.T.T * 1, j, 1, 1),
+    ],
+)
+def test_an_index_into_a_dynamic_slice_is_clamped_to_that_slice(tmp_path, pick):
+    def function(x, i, j):
+        return pick(lax.dynamic_slice_in_dim(x, i, 3, 1), j)
+
+    x = normal(3, 9)
+    (tmp_path / "costs.json").write_text('{"format": 1, "nanoseconds": {"looked_up": 1000, "launch": 0}}')
+    source = lower(function, x, np.int32(0), np.int32(0))
+    text = egraph_xla.optimize(source, costs=tmp_path / "costs.json", strict=True).stablehlo
+    for i, j in ((2, 5), (4, -20), (30, 1), (-30, 1)):
+        expected = function(jnp.asarray(x), jnp.int32(i), jnp.int32(j))
+        np.testing.assert_array_equal(run(text, x, np.int32(i), np.int32(j))[0], expected)
