@@ -17,6 +17,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield device
         return
     path = path.resolve()
+    # The draft keeps the suffix, by which the cache finds what a killed writer left.
     draft = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}{path.suffix[:10]}.tmp")
     try:
         with draft.open("xb") as stream:

@@ -107,8 +107,8 @@ class RuleCheck:
                     smallest = sorted(smaller, key=lambda i: i.case.size)[:40]
                     shrunk = (refuter.refute(other, values.STYLES * 2) for other in smallest)
                     return refuter.describe(next(filter(None, shrunk), found))
-            if trial.fault_of(rule):
-                return trial.fault_of(rule)
+            if fault := trial.fault_of(rule):
+                return fault
         return None
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from egraph_xla.language.expressions import is_variable
-from egraph_xla.language.rules import Rule, Variable
+from egraph_xla.language.rules import Rule
 from egraph_xla.language.syntax import Form
 
 _LIKE_A_WORD = re.compile(r"(?:[fsuic]|bf)\d\d|[A-Z]\w+")
@@ -22,7 +22,7 @@ def lint(rule: Rule, everyone: Sequence[Rule]) -> Iterator[str]:
     if not any(example.fires for example in rule.examples):
         yield f"`{rule.name}` has no example; add a `; fires:` line just above it"
     uses = Counter(_variables(rule.source))
-    matched = {column.name for atom in rule.atoms for column in atom.columns if isinstance(column, Variable)}
+    matched = {name for name, *_ in rule.variables}
     for name, count in uses.items():
         if count == 1 and name in matched and not name.startswith("_"):
             alike = [other for other in uses if other != name and _looks_like(name, other)]

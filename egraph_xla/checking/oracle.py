@@ -109,7 +109,7 @@ def disagreement(left: Term, right: Term, leaves: Leaves, tier: str, finite_inpu
     if not wrong.any():
         return None
     want, got, inexact = _wide(expected), _wide(actual), is_inexact(left.type.dtype)
-    parts = list(left.new_parts(set()))
+    parts = left.new_parts(set())
     if inexact and (tier != "exact" or any(map(accumulates, parts))):
         # The sign of a zero is free too: a sum may start from any number of zeros.
         wrong &= want != got

@@ -11,7 +11,7 @@ from egraph_xla.language.rules import Relation, Rule
 from egraph_xla.language.terms import Reject, Term
 from egraph_xla.ops import ShapeError, evaluate
 from egraph_xla.saturation.applier import Claim, Limits
-from egraph_xla.saturation.egraph import EGraph, ENode
+from egraph_xla.saturation.egraph import EGraph, ENode, lineage
 from egraph_xla.saturation.runner import saturate
 
 Values = dict[int, Array]  # by e-class
@@ -105,16 +105,8 @@ class Trial:
             if fact
         )
         left, right = (None, match.fact(claim.relation, claim.arguments)) if claim.relation else match.sides(claim)
-        lineage = self._lineage(causes) if self._watched else frozenset()
-        self.instances.append(Instance(rule, self._cases.owners[causes[0].anchor], left, right, premises, lineage))
-
-    def _lineage(self, causes: tuple[ENode, ...]) -> frozenset[Rule]:
-        pending, seen = list(causes), set(causes)
-        while pending:
-            fresh = set(pending.pop().causes) - seen
-            seen |= fresh
-            pending += fresh
-        return frozenset(self._originals[node.rule] for node in seen if node.rule)
+        makers = frozenset(self._originals[maker] for maker in (lineage(causes) if self._watched else ()))
+        self.instances.append(Instance(rule, self._cases.owners[causes[0].anchor], left, right, premises, makers))
 
 
 class _Match:

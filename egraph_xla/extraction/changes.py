@@ -1,15 +1,13 @@
 """The difference between the input and the extracted graph, split into separate changes."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import networkx as nx
 
 from egraph_xla.costs.work import flops
 from egraph_xla.ir.graph import NO_ORIGIN, Graph
-from egraph_xla.language.rules import Rule
 from egraph_xla.outcome import Difference, decision_of
-from egraph_xla.saturation.egraph import EGraph, ENode
+from egraph_xla.saturation.egraph import EGraph, ENode, lineage
 
 
 class Extraction(NamedTuple):
@@ -49,7 +47,7 @@ def differences(egraph: EGraph, extraction: Extraction, times: tuple[list[float]
             rule for index in removed if old[index].eclass in unchanged or not added for rule in old[index].rewritten_by
         ]
         rules = sorted(
-            dict.fromkeys([*_lineage(dearest_first), *merged_away]), key=lambda r: r.subsumes or r.states_facts
+            dict.fromkeys([*lineage(dearest_first), *merged_away]), key=lambda r: r.subsumes or r.states_facts
         )
         if rules:
             dearest = max(touched[0], key=times[0].__getitem__, default=None)
@@ -74,14 +72,3 @@ def _flops(graph: Graph) -> list[float]:
         weights[scope] * flops(node.op, [graph.nodes[arg].type for arg in node.args], node.attrs, node.type)
         for node, scope in zip(graph.nodes, graph.node_scopes(), strict=True)
     ]
-
-
-def _lineage(nodes: Iterable[ENode]) -> list[Rule]:
-    """The rules that made these nodes, then those that made what they matched, and so on."""
-    queue = list(dict.fromkeys(nodes))
-    seen = set(queue)
-    for node in queue:
-        fresh = [cause for cause in dict.fromkeys(node.causes) if cause.rule and cause not in seen]
-        seen.update(fresh)
-        queue += fresh
-    return [node.rule for node in queue if node.rule]

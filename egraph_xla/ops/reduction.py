@@ -26,7 +26,7 @@ def identity(combiner: str, dtype: str) -> Number:
     return {"Maximum": low, "Minimum": high, "And": -1 if low else high}[combiner]
 
 
-def _start(combiner: str, x: Array) -> Array:
+def initial_value(combiner: str, x: Array) -> Array:
     dtype = type_of(x).dtype
     return Literal.splat(identity(combiner, dtype), TensorType(dtype, ())).array
 
@@ -47,7 +47,7 @@ def _reduce(x: Array, combiner: str, axes: Shape) -> Array:
     rows = np.moveaxis(widened(x), axes, range(len(axes))).reshape(math.prod(x.shape[a] for a in axes), *kept)
     if combiner == "Add" and x.dtype != bool:
         return np.asarray(accumulator(rows).sum(0) if len(rows) != 1 else rows[0])
-    start = np.broadcast_to(widened(_start(combiner, x)), (1, *kept))
+    start = np.broadcast_to(widened(initial_value(combiner, x)), (1, *kept))
     while len(rows) != 1:
         rows = np.concatenate([rows, start]) if len(rows) % 2 or not len(rows) else rows
         rows = evaluate(combiner, (rows[::2], rows[1::2]), ()) if len(rows) > 1 else rows
@@ -73,7 +73,7 @@ def _infer_window(x: TensorType, combiner: str, sizes: Shape, strides: Shape, lo
 
 
 def _reduce_window(x: Array, combiner: str, sizes: Shape, strides: Shape, low: Shape, high: Shape) -> Array:
-    padded = widened(pad(x, _start(combiner, x), low, high, (0,) * x.ndim))
+    padded = widened(pad(x, initial_value(combiner, x), low, high, (0,) * x.ndim))
     taps = (np.asarray(padded[tap]) for tap in window_taps(padded.shape, sizes, strides))
     return reduce(lambda a, b: evaluate(combiner, (a, b), ()), taps)
 

@@ -88,7 +88,10 @@ def widened(array: Array) -> Array:
 
 
 def accumulator(array: Array) -> Array:
-    """A copy so precise that the order of a long sum hardly shows once it is rounded back."""
+    """A copy so precise that the order of a long sum hardly shows once it is rounded back.
+
+    Always a copy: given a broadcast view, einsum would factor it out of the sum, and so miss 0 * inf.
+    """
     array = widened(array)
     wider = {"f4": np.float64, "f8": np.longdouble, "c8": np.complex128, "c16": np.clongdouble}
     return array.astype(wider.get(array.dtype.str[1:], array.dtype), order="C")

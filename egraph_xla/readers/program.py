@@ -57,11 +57,12 @@ def load(source: Source) -> Program:
     name, content = _content(source)
     if not content or content.isspace():
         raise InputError(f"{name}: the input is empty")
-    if files.is_text(content):
+    is_text = files.is_text(content)
+    if is_text:
         _refuse_deep_nesting(name, content)
         if not _HLO_START.match(content):
             return _parse(name, content, has_locations=b"loc(" in content)
-    imported = _import(name, "import_hlo_text" if files.is_text(content) else "import_binary", content)
+    imported = _import(name, "import_hlo_text" if is_text else "import_binary", content)
     content = imported.bytecode or content
     return _parse(name, content, signature=imported.signature, arguments=imported.arguments)
 

@@ -1,6 +1,6 @@
 """The nodes behind egglog's integers: their ops, types and provenance."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -32,6 +32,17 @@ class ENode:
     fact: Fact | None = None  # a node without an op only records where this came from
     subsumed: bool = False
     rewritten_by: list[Rule] = field(default_factory=list)
+
+
+def lineage(nodes: Iterable[ENode]) -> list[Rule]:
+    """The rules that made these nodes, then those that made what they matched, and so on."""
+    queue = list(dict.fromkeys(nodes))
+    seen = set(queue)
+    for node in queue:
+        fresh = [cause for cause in dict.fromkeys(node.causes) if cause.rule and cause not in seen]
+        seen.update(fresh)
+        queue += fresh
+    return [node.rule for node in queue if node.rule]
 
 
 class Row(NamedTuple):

@@ -1,7 +1,5 @@
 """A random term as a JAX function, inside control flow and under a gradient."""
 
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,8 +7,8 @@ from jax import lax
 
 from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import DTYPES, float_info, is_inexact
-from egraph_xla.ir.types import Literal, TensorType, type_of
-from egraph_xla.ops.reduction import identity
+from egraph_xla.ops.reduction import initial_value
+from egraph_xla.readers.attributes import mlir_name
 
 LAX_NAMES = {
     "Subtract": "sub", "Multiply": "mul", "Divide": "div", "Remainder": "rem", "Power": "pow", "Negate": "neg",
@@ -21,12 +19,7 @@ LAX_NAMES = {
 
 
 def in_lax(op):
-    return getattr(lax, LAX_NAMES.get(op) or re.sub(r"(?<!^)(?=[A-Z])", "_", op).lower())
-
-
-def start(combiner, x):
-    dtype = type_of(x).dtype
-    return Literal.splat(identity(combiner, dtype), TensorType(dtype, ())).array
+    return getattr(lax, LAX_NAMES.get(op) or mlir_name(op).removeprefix("stablehlo."))
 
 
 def gather(x, indices, xs, index_labels, result):
@@ -60,9 +53,9 @@ TRANSLATIONS = {
     "BitcastConvert": lambda x, dtype: lax.bitcast_convert_type(x, DTYPES[dtype].numpy),
     "Compare": lambda x, y, direction: getattr(lax, direction.lower())(x, y),
     "RoundNearestEven": jnp.rint,
-    "Reduce": lambda x, combiner, axes: lax.reduce(x, start(combiner, x), in_lax(combiner), axes),
+    "Reduce": lambda x, combiner, axes: lax.reduce(x, initial_value(combiner, x), in_lax(combiner), axes),
     "ReduceWindow": lambda x, combiner, sizes, strides, *padding: lax.reduce_window(
-        x, start(combiner, x), in_lax(combiner), sizes, strides, list(zip(*padding, strict=True))
+        x, initial_value(combiner, x), in_lax(combiner), sizes, strides, list(zip(*padding, strict=True))
     ),
     "DotGeneral": lambda x, y, spec, precision: jnp.einsum(spec, x, y, precision=precision.lower()),
     "Convolution": convolution,

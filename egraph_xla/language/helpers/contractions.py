@@ -77,14 +77,11 @@ def contract_as_matrices(x: Term, x_labels: Labels, y: Term, y_labels: Labels, r
     """`contract`, with the operands flattened to matrices if they share no axis of the result."""
     sizes = _sizes((x, x_labels), (y, y_labels))
     (x, x_labels), (y, y_labels) = without_units(x, x_labels), without_units(y, y_labels)
-    summed, rows, columns = (
-        einsum.without(x_labels, result),
-        *(einsum.among(own, result) for own in (x_labels, y_labels)),
-    )
+    summed = einsum.without(x_labels, result)
+    rows, columns = einsum.among(x_labels, result), einsum.among(y_labels, result)
     kept, shape = rows + columns, tuple([sizes[label] for label in result])
     if not (summed and rows and columns and einsum.among(x_labels, y_labels) == summed):
-        long = tuple([label for label in result if label in kept])
-        return reshape(contract(x, x_labels, y, y_labels, long, precision), shape)
+        return reshape(contract(x, x_labels, y, y_labels, einsum.among(result, kept), precision), shape)
     x_groups, y_groups = (
         (free, summed) if own[-1] in summed else (summed, free) for own, free in ((x_labels, rows), (y_labels, columns))
     )
