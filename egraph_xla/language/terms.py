@@ -22,6 +22,10 @@ class Term:
     ) -> None:
         self.type, self.op, self.args, self.attrs, self.id = type, op, args, attrs, id
 
+    @property
+    def operand_types(self) -> tuple[TensorType, ...]:
+        return tuple([arg.type for arg in self.args])
+
     def new_parts(self, seen: set["Term"]) -> list["Term"]:
         """The new ops within this term that are not in `seen`, operands first."""
         parts, pending = [], [(self, False)]
@@ -50,12 +54,12 @@ def make(name: str, *values: Any) -> Term:
     """A new op. A number in the place of an operand is a splat like the operand beside it."""
     op = OPS[name]
     operands, attrs = values[: len(op.operands)], values[len(op.operands) :]
-    if not all(isinstance(operand, Term) for operand in operands):
+    if set(map(type, operands)) - {Term}:
         model = next((x for x in operands[name == "Select" :] if isinstance(x, Term)), None)
         if model is None or not all(isinstance(x, Term | int | float | complex) for x in operands):
             raise ShapeError(f"{name} needs terms as operands")
-        type = model.type.with_shape(()) if name == "Pad" else model.type
-        operands = tuple(x if isinstance(x, Term) else splat(x, type) for x in operands)
+        like = model.type.with_shape(()) if name == "Pad" else model.type
+        operands = tuple(x if isinstance(x, Term) else splat(x, like) for x in operands)
     return Term(infer(name, tuple([x.type for x in operands]), attrs), name, operands, attrs)
 
 

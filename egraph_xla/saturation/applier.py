@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from egraph_xla.costs.model import CostModel
 from egraph_xla.ir.graph import Graph
+from egraph_xla.ir.types import Number
 from egraph_xla.language.expressions import Bindings
 from egraph_xla.language.rules import Relation, Rule
 from egraph_xla.language.terms import Reject, Term, splat
@@ -133,9 +134,9 @@ class Applier:
         return any((n.subsumed and rule.built_in) or find(n.eclass) in map(find, n.args) for n in nodes)
 
     def _bind(self, rule: Rule, rows: list[Row]) -> Bindings:
-        term = self._egraph.term
+        terms, find = self._egraph.terms, self._egraph.find
         return {
-            name: term(rows[atom].classes[at]) if is_term else rows[atom].attrs[at]
+            name: terms[find(rows[atom].classes[at])] if is_term else rows[atom].attrs[at]
             for name, atom, at, is_term in rule.variables
         }
 
@@ -161,19 +162,18 @@ class Applier:
     def _act(self, rule: Rule, record: RuleRecord, bindings: Bindings, causes: tuple[ENode, ...]) -> None:
         if rule.fan_out is not None and self._fan_outs[rule, causes[-1]] >= rule.fan_out:
             return
+        claims: list[Claim] = []
         try:
-            claims = [
-                claim
-                for action in rule.actions
-                for claim in _claims(rule, action.relation, [argument(bindings) for argument in action.arguments])
-            ]
+            for relation, arguments in rule.actions:
+                claims += _claims(rule, relation, [argument(bindings) for argument in arguments])
         except Reject:
             record.failed_guards["a helper on the right-hand side"] += 1
             return
-        terms = [argument for claim in claims for argument in claim.arguments if isinstance(argument, Term)]
-        if self._pruner and not (rule.late or rule.subsumes) and self._pruner.is_hopeless(terms, causes, rule.built_in):
-            record.too_costly += 1
-            return
+        if self._pruner and not (rule.late or rule.subsumes):
+            terms = [term for claim in claims for term in claim.arguments if isinstance(term, Term) and term.op]
+            if terms and self._pruner.is_hopeless(terms, causes, rule.built_in):
+                record.too_costly += 1
+                return
         before = len(self._egraph.nodes)
         for claim in claims:
             if self._on_claim:
@@ -204,7 +204,7 @@ def _claims(rule: Rule, relation: Relation | None, arguments: list[Any]) -> list
         return [Claim(rule, relation, tuple(arguments))]
     claims = []
     for left, right in zip(*arguments, strict=True) if isinstance(arguments[0], tuple) else [arguments]:
-        right = splat(right, left.type) if isinstance(right, int | float | complex) else right
+        right = splat(right, left.type) if isinstance(right, Number) else right
         if right.type != left.type:
             raise ShapeError(f"it changes the shape or type of a value, from {left.type} to {right.type}")
         claims.append(Claim(rule, None, (left, right)))

@@ -64,6 +64,7 @@ class EGraph:
         self.strided: list[bool] = []
         self.depths: list[int] = []  # how many contractions lie between a class and the parameters
         self._parents: list[int] = []
+        self._empty: set[int] = set()
         self._known: dict[tuple[Any, ...], int] = {}
         for index, node in enumerate(graph.nodes):
             self._add(ENode(node.op, node.args, node.attrs, node.type, -1, index))
@@ -120,7 +121,7 @@ class EGraph:
         if node.op in STRUCTURAL:
             return node.eclass
         # Rules never see an empty tensor, so none needs a guard against one.
-        visible = node.type.size and all(self.terms[arg].type.size for arg in node.args)
+        visible = node.eclass not in self._empty and self._empty.isdisjoint(node.args)
         for table, args, attrs in rows_of(node.op, node.args, node.attrs):
             if table in OPS:
                 self._known.setdefault((table, args, attrs), node.eclass)
@@ -139,6 +140,8 @@ class EGraph:
         number = len(self.terms)
         self.terms.append(Term(first.type, id=number))
         self._parents.append(number)
+        if 0 in first.type.shape:
+            self._empty.add(number)
         self.strided.append(is_strided(first.op, self.types(first.args), [self.strided[arg] for arg in first.args]))
         self.depths.append(max([self.depths[arg] for arg in first.args], default=0) + (first.op == "DotGeneral"))
         if self.engine:

@@ -6,7 +6,7 @@ Everything crosses as integers in bulk: no name or string from a program reaches
 import json
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from egraph_xla.language.rules import Atom, Rule, Variable
 Match = tuple[int, ...]  # a rule's number, then one row for each of its atoms
 _LEADERS = -1  # the number under which merges are reported
 _MAX_OPERANDS = 3
+_INEXACT = float, complex
 
 
 class Engine:
@@ -27,7 +28,7 @@ class Engine:
         self._file = tempfile.TemporaryFile() if nameless else tempfile.NamedTemporaryFile()  # noqa: SIM115
         self._path = Path(f"/proc/self/fd/{self._file.fileno()}" if nameless else self._file.name)
         self._interned: dict[Any, int] = {}
-        self._pending: dict[str, list[str]] = defaultdict(list)
+        self._pending: dict[str, list[tuple[int, ...]]] = defaultdict(list)
         self._tables: dict[str, str] = {}
         self._widths: dict[int, set[str]] = {}  # for each table of matches, the rules that fill it
         self.seconds = [0.0] * len(rules)
@@ -99,32 +100,30 @@ class Engine:
 
     def _intern(self, value: Any) -> int:
         # Floats go by their text: -0.0 is not 0, and NaN is NaN.
-        key = (repr(value),) * 3 if isinstance(value, float | complex) else value
+        key = (repr(value),) * 3 if isinstance(value, _INEXACT) else value
         return self._interned.setdefault(key, len(self._interned))
 
-    def _queue(self, table: str, *columns: int) -> None:
-        self._pending[table].append("\t".join(map(str, columns)))
-
     def add_class(self, number: int) -> None:
-        self._queue("new-class", number)
+        self._pending["new-class"].append((number,))
 
     def add_union(self, a: int, b: int) -> None:
-        self._queue("new-union", a, b)
+        self._pending["new-union"].append((a, b))
 
     def add_application(self, result: int, operator: Any, operands: tuple[int, ...]) -> None:
-        self._queue(f"new-apply{len(operands)}", result, self._intern(operator), *operands)
+        self._pending[f"new-apply{len(operands)}"].append((result, self._intern(operator), *operands))
 
     def is_matched(self, table: str) -> bool:
         return table in self._tables
 
     def add_row(self, table: str, number: int, classes: tuple[int, ...], attributes: tuple[Any, ...]) -> None:
-        self._queue(f"new-{self._tables[table]}", *classes, *map(self._intern, attributes), number)
+        self._pending[f"new-{self._tables[table]}"].append((*classes, *map(self._intern, attributes), number))
 
     def search(self, late: bool = False) -> tuple[list[tuple[int, int]], list[Match]]:
         """Loads what was added. Returns the pairs of classes found equal, and the new matches."""
         path = json.dumps(str(self._path), ensure_ascii=False)
-        for table, lines in self._pending.items():
-            self._path.write_text("\t0\n".join(lines) + "\t0\n")
+        for table, rows in self._pending.items():
+            line = "%d\t" * len(rows[0]) + "0\n"
+            self._path.write_text("".join([line % row for row in rows]))
             self._run(f"(input {table} {path})")
         self._pending.clear()
         report = self._run(f"(run load 1) (run {'late' if late else 'main'} 1)")[-1].report
@@ -136,7 +135,12 @@ class Engine:
         for width, names in self._widths.items():
             if names & matched:
                 self._run(f"(print-function found{width} {1 << 40} :file {path} :mode csv)")
-                found += [tuple(map(int, line.split(",")[1:-1])) for line in self._path.read_text().splitlines()]
+                found += self._printed_rows(width)
         self._run("(run clear 1)")
         found.sort()
         return [(m[1], m[2]) for m in found if m[0] == _LEADERS], [m for m in found if m[0] != _LEADERS]
+
+    def _printed_rows(self, width: int) -> Iterable[Match]:
+        """Each line has the table's name, its `width` columns and its value."""
+        fields = self._path.read_text().replace("\n", ",").split(",")
+        return zip(*(map(int, fields[column :: width + 2]) for column in range(1, width + 1)), strict=True)

@@ -43,26 +43,26 @@ class Pruner:
     def is_hopeless(self, terms: Sequence[Term], causes: Sequence[ENode], built_in: bool) -> bool:
         """Whether a new op costs far more than all that was matched, or is one more dot in a class that has better."""
         seen: set[Term] = set()
-        parts = [(part, tuple([arg.type for arg in part.args])) for term in terms for part in term.new_parts(seen)]
-        if not parts:
-            return False
+        parts = [part for term in terms for part in term.new_parts(seen)]
         # A view may cancel against another, so only computation counts.
-        computing = [(part, operands) for part, operands in parts if part.op not in _VIEWS]
-        dearest = max([self._model.alone(p.op, operands, p.attrs, p.type) for p, operands in computing], default=0.0)
+        computing = [part for part in parts if part.op not in _VIEWS]
+        if not computing:
+            return False
+        dearest = max([self._model.alone(part.op, part.operand_types, part.attrs, part.type) for part in computing])
         excess = dearest - self._model.small_kernel
         if excess > 0 and excess > _HOPELESS_RATIO * sum(map(self._alone, causes)):
             return True
-        if not built_in or parts[-1][0].op != "DotGeneral":
+        if not built_in or parts[-1].op != "DotGeneral":
             return False
         self._catch_up()
         eclass = self._egraph.find(causes[0].eclass)
         if self._dots[eclass] < _CROWD:
             return False
         estimates: dict[Term, float] = {}
-        for part, operands in parts:
+        for part in parts:
             below = sum([estimates[arg] if arg.op else self._share(arg.id) for arg in part.args])
-            estimates[part] = self._model.own(part.op, operands, part.attrs, part.type, False) + below
-        return estimates[parts[-1][0]] >= self._estimates[eclass]
+            estimates[part] = self._model.own(part.op, part.operand_types, part.attrs, part.type, False) + below
+        return estimates[parts[-1]] >= self._estimates[eclass]
 
     def most_promising(self, matches: Sequence[Match], written_only: bool) -> list[Match]:
         """A class often holds one op in many layouts. Late rules expand only the oldest and the best."""
