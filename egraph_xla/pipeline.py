@@ -16,11 +16,12 @@ from egraph_xla.lowering.locations import source_line
 from egraph_xla.measuring.communication import best_without_more_communication
 from egraph_xla.measuring.tuner import Candidate, tune
 from egraph_xla.outcome import Outcome, Variation
+from egraph_xla.pools import SEARCHERS
 from egraph_xla.progress import progress_bar, show_step
 from egraph_xla.readers.function import Origin, read_function
 from egraph_xla.readers.program import Program
 from egraph_xla.report import Change, Report
-from egraph_xla.searcher import SEARCHERS, run_search
+from egraph_xla.searcher import run_search
 from egraph_xla.settings import Settings
 
 _WRITING_PER_READING = 1.5  # the time that is kept back from the search to write its result

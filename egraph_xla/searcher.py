@@ -3,23 +3,21 @@
 import math
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from egraph_xla.ir.graph import Graph
 from egraph_xla.limits import part_way
-from egraph_xla.worker import Pool, WorkerFailure
+from egraph_xla.outcome import Outcome, Variation
+from egraph_xla.pools import SEARCHERS
+from egraph_xla.settings import Settings
+from egraph_xla.worker import WorkerFailure
 
-if TYPE_CHECKING:  # the command line starts the worker before it imports anything slow
-    from egraph_xla.ir.graph import Graph
-    from egraph_xla.outcome import Outcome, Variation
-    from egraph_xla.settings import Settings
-
-SEARCHERS = Pool(preload="egraph_xla.search", RAYON_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 _STUCK_SHARE = 0.55  # of the time: saturation should have stopped itself well before
 
 
 def run_search(
-    graph: "Graph", settings: "Settings", variation: "Variation", deadline: float, on_step: Callable[[str], None]
-) -> "Outcome":
+    graph: Graph, settings: Settings, variation: Variation, deadline: float, on_step: Callable[[str], None]
+) -> Outcome:
     """If the worker has to be killed, the search is run again up to a round that it survived."""
     survived, stuck_at = 0, part_way(deadline, _STUCK_SHARE)
 
@@ -33,7 +31,7 @@ def run_search(
             raise WorkerFailure("time limit")
         on_step(f"round {message}" if isinstance(message, int) else message or "")
 
-    def attempt(rounds: int | None) -> "Outcome":
+    def attempt(rounds: int | None) -> Outcome:
         with SEARCHERS.borrow() as worker:
             outcome: Outcome = worker.call(
                 "egraph_xla.search:search",

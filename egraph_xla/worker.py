@@ -39,6 +39,16 @@ class WorkerFailure(Error):
         self.cause, self.detail = cause, detail
 
 
+class Handover:
+    """An argument that arrives as bytes. The caller's copy is freed once it is sent."""
+
+    def __init__(self, data: bytes) -> None:
+        self._held = [data]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bytes, (self._held.pop(),)
+
+
 def send_progress(message: Any) -> None:
     """Hands `message` to the caller's `on_progress`. Outside a worker it does nothing."""
     if _progress_channel:

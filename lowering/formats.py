@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from jax.extend import mlir as extend_mlir
-from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func, stablehlo
 
 from egraph_xla import xla
 from egraph_xla.errors import OptimizationError
+from egraph_xla.readers.payloads import spliced
 from egraph_xla.readers.program import Program
 from egraph_xla.readers.signature import ALIASES, HloSignature
 
@@ -19,7 +19,7 @@ _CHUNK_BYTES = 1 << 26
 
 
 def bytecode(program: Program) -> bytes:
-    return bytes(mlir.module_to_bytecode(program.module))
+    return serialize(program, "bytecode")
 
 
 class _Chunks(io.RawIOBase):
@@ -95,11 +95,25 @@ def _restore_tuples(program: Program, signature: HloSignature) -> None:
         del module.operation.attributes[name]
 
 
+def _write_text(program: Program, stream: Any) -> None:
+    printed = io.BytesIO() if program.payloads else stream
+    program.module.operation.print(
+        file=printed, binary=True, enable_debug_info=program.has_locations, assume_verified=True
+    )
+    for piece in spliced(printed.getvalue(), program.payloads) if program.payloads else ():
+        stream.write(piece)
+
+
+def _write_bytecode(program: Program, stream: Any) -> None:
+    module = program.module
+    if program.payloads:
+        module = ir.Module.parse(serialize(program, "stablehlo"), module.context)
+    module.operation.write_bytecode(file=stream)
+
+
 _WRITERS: dict[str, Callable[[Program, Any], None]] = {
-    "stablehlo": lambda program, stream: program.module.operation.print(
-        file=stream, binary=True, enable_debug_info=program.has_locations, assume_verified=True
-    ),
-    "bytecode": lambda program, stream: program.module.operation.write_bytecode(file=stream),
+    "stablehlo": _write_text,
+    "bytecode": _write_bytecode,
     "portable": lambda program, stream: stream.write(portable_artifact(program)),
     "hlo": lambda program, stream: stream.write(xla.hlo_proto_to_text(hlo_proto(program)).encode()),
     "hlo-proto": lambda program, stream: stream.write(hlo_proto(program)),

@@ -12,7 +12,7 @@ import pytest
 import egraph_xla
 from egraph_xla import xla
 from egraph_xla.language.library import RuleText, compile_file
-from egraph_xla.readers import files, protobuf
+from egraph_xla.readers import files, payloads, protobuf
 from egraph_xla.readers.program import load
 from tests.support import CHAIN, ROOT, assert_close, chain, command, lower, ops, run, used_rules
 
@@ -96,16 +96,46 @@ def test_hlo_keeps_its_signature(header, body, signature):
     assert signature in egraph_xla.optimize(f"HloModule m{header}\nENTRY e {{ {body} }}", strict=True).hlo
 
 
-def test_large_constants_are_written_in_full():
-    constant = np.arange(70_000, dtype=np.float32) ** 0.5
-    type = "tensor<70000xf32>"
-    text = f"""func.func @main(%x: {type}) -> {type} {{
-      %c = stablehlo.constant dense<"0x{constant.tobytes().hex()}"> : {type}
-      %y = stablehlo.multiply %x, %c : {type}
+TABLE = np.arange(70_000, dtype=np.float32) ** 0.5
+
+
+def scaled_by(constant, size=TABLE.size):
+    type = f"tensor<{size}xf32>"
+    return f"""func.func @main(%x: {type}) -> {type} {{
+      %c = stablehlo.constant {constant} : {type}
+      %n = stablehlo.negate %x : {type}
+      %p = stablehlo.negate %n : {type}
+      %y = stablehlo.multiply %p, %c : {type}
       return %y : {type} }}"""
+
+
+@pytest.mark.parametrize("format", ["stablehlo", "bytecode", "hlo"])
+def test_large_constants_are_written_in_full(monkeypatch, format):
+    text = scaled_by(f'dense<"0x{TABLE.tobytes().hex()}">')
+    parsed_whole = egraph_xla.optimize(text, strict=True)
+    monkeypatch.setattr(payloads, "_FEWEST_DIGITS", 1000)
+    assert list(load(text).payloads.values()) == [TABLE.tobytes()]
     result = egraph_xla.optimize(text, strict=True)
-    again = egraph_xla.optimize(result.hlo, strict=True)
-    assert_close(run(again.stablehlo, constant), constant * constant)
+    assert result.stablehlo == parsed_whole.stablehlo
+    again = egraph_xla.optimize(result.serialize(format), strict=True)
+    assert_close(run(again.stablehlo, TABLE), TABLE * TABLE)
+
+
+@pytest.mark.parametrize("digits", ["00" * 4001, "0g" * 4000])
+def test_a_damaged_large_constant_is_refused(monkeypatch, digits):
+    monkeypatch.setattr(payloads, "_FEWEST_DIGITS", 1000)
+    with pytest.raises(egraph_xla.InputError, match="line 2"):
+        egraph_xla.optimize(scaled_by(f'dense<"0x{digits}">', 1000))
+
+
+@pytest.mark.parametrize("constant", ["dense_resource<weights>", "sparse<1, 2.000000e+00>"])
+def test_constants_that_are_not_dense_pass_through(constant):
+    blob = '"0x040000000000803F00000040"'
+    text = scaled_by(constant, 2) + f"{{-# dialect_resources: {{ builtin: {{ weights: {blob} }} }} #-}}"
+    result = egraph_xla.optimize(text, strict=True)
+    assert ops(result.stablehlo) == {"constant": 1, "multiply": 1}
+    assert constant in result.stablehlo
+    assert (blob in result.stablehlo) == ("resource" in constant)
 
 
 def test_a_dump_folder_and_its_snapshot(tmp_path):

@@ -12,6 +12,7 @@ from pathlib import Path
 import egraph_xla
 from egraph_xla.choices import FORMAT_OF_SUFFIX, MEMORY_LIMIT, TARGETS, TIERS, TIME_LIMIT, TUNE_BUDGET
 from egraph_xla.errors import Error
+from egraph_xla.pools import PARSERS, SEARCHERS
 
 
 def _positive(text: str) -> float:
@@ -112,14 +113,21 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _start_workers(arguments: argparse.Namespace) -> None:
+    """They start while JAX loads."""
+    if arguments.command != "rules":
+        SEARCHERS.warm_up()
+    if arguments.command in ("optimize", "explain") and ".mlir" not in arguments.input.suffixes:
+        PARSERS.warm_up()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         # Python would hold Ctrl-C back until native code returns. Workers end with their parent.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     arguments = make_parser().parse_args(argv)
     try:
-        if arguments.command != "rules":
-            import_module("egraph_xla.searcher").SEARCHERS.warm_up()  # it starts while JAX loads
+        _start_workers(arguments)
         status: int = import_module(f"egraph_xla.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()
         return status

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 import numpy as np
+from jaxlib.mlir import ir
 
 from egraph_xla.ir.dtypes import DTYPES, NAME_OF_MLIR
 from egraph_xla.ir.types import UNMODELLED, Literal, Shape, TensorType
@@ -47,6 +48,14 @@ def enum_value(attribute: Any) -> str:
 def printed_alone(constant: Any, **options: Any) -> str:
     """Printing an op in place takes time in proportion to the whole function around it."""
     return str(constant.clone(ip=False).operation.get_asm(assume_verified=True, **options))
+
+
+def is_dense_constant(op: Any) -> bool:
+    """Whether a constant is neither a resource nor sparse."""
+    try:
+        return isinstance(op.attributes["value"], ir.DenseElementsAttr)
+    except TypeError:  # the bindings cannot hold a dense complex attribute
+        return True
 
 
 def is_splat_constant(op: Any, type: TensorType) -> bool:

@@ -53,6 +53,7 @@ _decode_directly("Pad", "edge_padding_low edge_padding_high interior_padding")
 
 @decodes("constant", "value")
 def _constant(site: Site) -> int:
+    need(attributes.is_dense_constant(site.op))
     need(site.type.size and (site.type.size <= _LARGEST_LITERAL or attributes.is_splat_constant(site.op, site.type)))
     return site.add("Constant", (), attributes.literal(site.op, site.type))
 

@@ -19,7 +19,7 @@ _QUOTED_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*"|/\*.*?\*/')
 
 
 class Imported(NamedTuple):
-    bytecode: bytes | None  # None if the input is sound bytecode already
+    bytecode: bytes
     signature: HloSignature | None = None
     arguments: list[Array] | None = None
 
@@ -38,7 +38,7 @@ def import_binary(data: bytes) -> Imported:
         if b"StableHLO_v" in data[:32]:
             return _import_artifact(data)
         ir.Module.parse(data, xla.make_context())
-        return Imported(None)
+        return Imported(data)
     try:
         module, arguments = protobuf.unwrap_module(data)
     except ValueError as not_a_proto:

@@ -2,26 +2,28 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
+from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
 from egraph_xla import xla
 from egraph_xla.errors import InputError
 from egraph_xla.ir.types import Array
 from egraph_xla.limits import MAX_NESTING
+from egraph_xla.pools import PARSERS
 from egraph_xla.readers import files, foreign
 from egraph_xla.readers.attributes import dict_of
+from egraph_xla.readers.payloads import Payloads, cut_out
 from egraph_xla.readers.signature import HloSignature
-from egraph_xla.worker import Pool, WorkerFailure
+from egraph_xla.worker import Handover, WorkerFailure
 
 Source: TypeAlias = str | bytes | os.PathLike[str] | jax.stages.Lowered | jax.export.Exported
 
-_PARSERS = Pool(JAX_PLATFORMS="cpu")
 _PARSER_SECONDS = 600
 _PARSER_BYTES = 16 << 30
 _HLO_START = re.compile(rb"(?s)(?:\s|//[^\n]*\n|/\*.*?\*/)*+(?:HloModule\b|ENTRY\b|(?!module\b)%?[\w.-]+\s*[({])")
@@ -36,6 +38,7 @@ class Program:
     signature: HloSignature | None = None
     arguments: list[Array] | None = None  # those stored in an HloSnapshot
     has_all_shardings: bool = True  # not so for a part of a larger program
+    payloads: Payloads = field(default_factory=dict)  # huge constants, for which the module has stand-ins
 
     @property
     def entry(self) -> Any:
@@ -54,22 +57,25 @@ class Program:
 
 
 def load(source: Source) -> Program:
+    if isinstance(source, jax.stages.Lowered):
+        return _parse("<lowered>", mlir.module_to_bytecode(source.compiler_ir("stablehlo")))
     name, content = _content(source)
     if not content or content.isspace():
         raise InputError(f"{name}: the input is empty")
     is_text = files.is_text(content)
+    if is_text and not _HLO_START.match(content):
+        content, payloads = cut_out(content)
+        _refuse_deep_nesting(name, content)
+        return _parse(name, content, has_locations=b"loc(" in content, payloads=payloads)
     if is_text:
         _refuse_deep_nesting(name, content)
-        if not _HLO_START.match(content):
-            return _parse(name, content, has_locations=b"loc(" in content)
-    imported = _import(name, "import_hlo_text" if is_text else "import_binary", content)
-    content = imported.bytecode or content
-    return _parse(name, content, signature=imported.signature, arguments=imported.arguments)
+    handover = Handover(content)
+    del content
+    imported = _import(name, "import_hlo_text" if is_text else "import_binary", handover)
+    return _parse(name, imported.bytecode, signature=imported.signature, arguments=imported.arguments)
 
 
 def _content(source: Source) -> tuple[str, bytes]:
-    if isinstance(source, jax.stages.Lowered):
-        return "<lowered>", source.as_text(debug_info=True).encode()
     if isinstance(source, jax.export.Exported):
         return source.fun_name, source.mlir_module().encode()
     if isinstance(source, str):
@@ -98,9 +104,9 @@ def _refuse_deep_nesting(name: str, text: bytes) -> None:
         raise InputError(f"{name}: brackets nest deeper than the limit of {MAX_NESTING}")
 
 
-def _import(name: str, function: str, content: bytes) -> foreign.Imported:
+def _import(name: str, function: str, content: Handover) -> foreign.Imported:
     try:
-        with _PARSERS.borrow() as worker:
+        with PARSERS.borrow() as worker:
             call = f"{foreign.__name__}:{function}"
             imported: foreign.Imported = worker.call(call, content, seconds=_PARSER_SECONDS, memory=_PARSER_BYTES)
             return imported
