@@ -130,6 +130,9 @@ class Kernels:
                 yield partial(weight_gradient, groups), [x, w]
         yield partial(convolve, "NCHW", 32), [floats(self._rows(32, 4096), 32, 32, 32), floats(32, 1, 3, 3)]
         yield partial(convolve, "NHC", 1), [floats(self._rows(512, 128), 512, 32), floats(5, 32, 32)]
+        for inputs in (1, 32):
+            volume = floats(self._rows(16, 16, 16, 32), 16, 16, 16, inputs)
+            yield partial(convolve, "NDHWC", 1), [volume, floats(3, 3, 3, inputs, 16)]
         yield partial(convolve, "NCH", 1), [floats(self._rows(2048), 1, 512), floats(1, 1, 9)]
         yield partial(convolve, "NHC", 32), [floats(self._rows(512, 128), 512, 32), floats(4, 1, 32)]
 

@@ -239,6 +239,8 @@ def _convolution(
         work = {"general_" + kind: amount for kind, amount in work.items() if kind != "convolution_result"}
         # On a CPU it computes every pair of batch groups, and masks.
         work["masked_multiply_add"] = work["general_convolution_multiply_add"] * (groups[1] - 1)
+        if len(spatial) > 2:
+            work["volume_convolution_element"] = work["general_convolution_tap"] * _rounded_up(inputs, 8)
     elif max(groups) > 1:
         work["grouped_convolution_tap"] = work["convolution_tap"]
     add(work, _copy(x, x_labels, ("b", *spatial, "f")))
