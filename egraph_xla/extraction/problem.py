@@ -16,6 +16,7 @@ from networkx.utils import UnionFind
 from egraph_xla.costs import work
 from egraph_xla.costs.fusion import fusion_of, must_be_written
 from egraph_xla.costs.model import CostModel
+from egraph_xla.extraction.masks import new_products_with_masks
 from egraph_xla.extraction.scopes import Classes, is_local
 from egraph_xla.ir.graph import CAPTURE, FLOATING, OPAQUE, STRUCTURAL
 from egraph_xla.outcome import decision_of
@@ -41,6 +42,7 @@ class Preferences(NamedTuple):
     memory_price: float = 0.0  # nanoseconds for each byte stored in a value that the input does not have
     banned: frozenset[str] = frozenset()  # decisions
     may_communicate: bool = False
+    keeps_nan: bool = False  # whether to avoid forms in which XLA would lose one
 
 
 class _Usable(NamedTuple):
@@ -54,7 +56,8 @@ class Problem:
         self._egraph, self._model, self._preferences = egraph, model, preferences
         self.classes, self._scopes = classes.nodes, classes.scopes
         self._weights, self._repeats = egraph.graph.scope_weights(), fusion_of(egraph.graph).repeats
-        nodes = [node for node in classes.in_scope if self._is_allowed(node)]
+        avoided = new_products_with_masks(egraph) if preferences.keeps_nan else set()
+        nodes = [node for node in classes.in_scope if node not in avoided and self._is_allowed(node)]
         reshapes = UnionFind()
         for node in nodes:
             if node.op == "Reshape":
