@@ -274,3 +274,46 @@ def test_an_index_into_a_dynamic_slice_is_clamped_to_that_slice(tmp_path, pick):
     for i, j in ((2, 5), (4, -20), (30, 1), (-30, 1)):
         expected = function(jnp.asarray(x), jnp.int32(i), jnp.int32(j))
         np.testing.assert_array_equal(run(text, x, np.int32(i), np.int32(j))[0], expected)
+
+
+def convolve(x, w, **window):
+    axes = "DHW"[5 - x.ndim :]
+    numbers = f"N{axes}C", f"{axes}IO", f"N{axes}C"
+    return lax.conv_general_dilated(x, w, (1,) * len(axes), [(2, 1)] * len(axes), dimension_numbers=numbers, **window)
+
+
+@pytest.mark.parametrize(("inputs", "outputs", "form"), [(4, 16, "input"), (32, 4, "output")])
+def test_a_volume_is_convolved_by_planes_on_a_cpu(inputs, outputs, form):
+    args = normal(2, 8, 9, 10, inputs), normal(3, 3, 3, inputs, outputs)
+    assert f"planes-with-wide-{form}" in used_rules(optimized(convolve, *args, numerics="exact").report)
+    on_gpu = egraph_xla.optimize(lower(convolve, *args), target="gpu", strict=True)
+    assert not any(name.startswith("planes") for name in used_rules(on_gpu.report))
+
+
+def test_the_kernel_gradient_of_a_transposed_convolution_skips_the_zeros():
+    gradient = jax.grad(lambda w, x: jnp.tanh(convolve(x, w, lhs_dilation=(2, 2)) / 8).sum())
+    assert "skip-input-dilation" in used_rules(optimized(gradient, normal(4, 4, 16, 8), normal(4, 24, 24, 16)).report)
+
+
+def test_a_gain_is_given_up_if_many_large_copies_could_be_live_at_once():
+    def rules_for(batch):
+        shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in ((3, 3, 3, 16, 8), (batch, 16, 16, 16, 16))]
+        gradient = jax.grad(lambda w, x: jnp.tanh(convolve(x, w)).sum())
+        return used_rules(egraph_xla.optimize(lower(gradient, *shapes), strict=True).report)
+
+    assert "convolution-by-outputs" in rules_for(2) - rules_for(256)
+
+
+def test_an_unrolled_sum_does_not_store_its_operand():
+    result = optimized(lambda q, x: ((q[:, None] - x) ** 2).sum(-1).min(1), normal(128, 16), normal(512, 16))
+    assert "unroll-short-reduce" in used_rules(result.report)
+    assert Executable(result.stablehlo, jax.devices("cpu")[0]).peak_bytes < 128 * 512 * 16 * 4 / 2
+
+
+def test_the_exact_tier_makes_no_product_with_a_mask_in_which_xla_would_lose_a_nan():
+    def function(x, at):
+        return (x @ (jnp.arange(x.shape[1]) == at).astype(x.dtype))[:1]
+
+    x = A.copy()
+    x[0, 3] = np.nan
+    assert np.isnan(run(optimized(function, x, np.int32(5), numerics="exact").stablehlo, x, np.int32(5))).all()

@@ -1,5 +1,7 @@
 """Which values of a graph XLA keeps in memory, and how much memory that takes."""
 
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from egraph_xla.costs import work
@@ -42,31 +44,41 @@ def must_be_written(op: str, attrs: tuple[Any, ...]) -> bool:
     return op != "Reshape" and not work.is_kernel(op)
 
 
-def peak_bytes(graph: Graph) -> int:
-    """The most memory live at once if the nodes run in order, arguments and results included."""
+class Peaks(NamedTuple):
+    """The most bytes live at once, arguments and results included."""
+
+    in_order: int  # if the nodes run as they are listed
+    eager: int  # if each runs as soon as it can, as XLA likes to schedule them on a CPU
+
+
+def peaks_of(graph: Graph) -> Peaks:
     stored = [
         kept or (node.op == "Concatenate" and node.attrs[0] == node.type.rank - 1)  # which XLA does not fuse
         for node, kept in zip(graph.nodes, fusion_of(graph).stored, strict=True)
     ]
-    last_use = list(range(len(graph.nodes)))
+    depths: list[int] = []
+    for node, kept in zip(graph.nodes, stored, strict=True):
+        depths.append(max([depths[arg] + kept for arg in node.args], default=0))
+    return Peaks(_peak(graph, stored, range(len(stored))), _peak(graph, stored, depths))
+
+
+def _peak(graph: Graph, stored: list[bool], steps: Sequence[int]) -> int:
+    """`steps` says when each node runs."""
+    last_use = list(steps)
     for root in graph.roots:
         last_use[root] = len(graph.nodes)
     for index in reversed(range(len(graph.nodes))):
         node = graph.nodes[index]
         holds_operands = not stored[index] or node.op in ("Reshape", *work.IN_PLACE)
         for arg in node.args:
-            last_use[arg] = max(last_use[arg], last_use[index] if holds_operands else index)
+            last_use[arg] = max(last_use[arg], last_use[index] if holds_operands else steps[index])
     changes = [0] * (len(graph.nodes) + 2)
     for index, node in enumerate(graph.nodes):
         if stored[index] and node.op not in ("Reshape", CAPTURE, *work.IN_PLACE):
             is_argument = node.op == PARAMETER and node.attrs[0] == ROOT
-            changes[index] += node.type.nbytes
+            changes[steps[index]] += node.type.nbytes
             changes[-1 if is_argument else last_use[index] + 1] -= node.type.nbytes
-    peak = live = 0
-    for change in changes:
-        live += change
-        peak = max(peak, live)
-    return peak
+    return max(accumulate(changes))
 
 
 def interface_bytes(graph: Graph) -> int:

@@ -15,6 +15,7 @@ Work = dict[str, float]
 
 VECTOR = 16  # a last axis shorter than this keeps a loop from being vectorised
 _FIRST_BYTES = 1 << 17  # these cost more, while threads wake
+_SHORTEST_RUN = 4  # of elements that stay together; a transpose that keeps fewer is as slow as one that keeps none
 _BUFFER = 256  # what a constant's own buffer costs, in elements read
 _DIVISIONS = ("Divide", "Sqrt", "Rsqrt")
 _LIBRARY_CALLS = ("Power", "Remainder", "Sine", "Cosine", "Tan", "Atan2", "Cbrt")
@@ -108,7 +109,9 @@ def _moved(x: TensorType, order: Sequence[int]) -> Work:
     kept = [axis for axis in order if x.shape[axis] != 1]
     if kept == sorted(kept):
         return {}
-    return _indexed(x) if kept[-1] == max(kept) else {"transposed": x.size}
+    unmoved = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(kept[::-1], sorted(kept)[::-1], strict=True))
+    run = math.prod(x.shape[axis] for axis, _ in unmoved)
+    return _indexed(x) if run >= _SHORTEST_RUN else {"transposed": x.size}
 
 
 def _slice(result: TensorType, x: TensorType, starts: Shape, limits: Shape, strides: Shape) -> Work:

@@ -4,7 +4,7 @@ import math
 import time
 from typing import NamedTuple
 
-from egraph_xla.costs.fusion import interface_bytes, peak_bytes
+from egraph_xla.costs.fusion import Peaks, interface_bytes, peaks_of
 from egraph_xla.costs.model import CostModel
 from egraph_xla.extraction.changes import Extraction, differences
 from egraph_xla.extraction.greedy import needed
@@ -17,8 +17,8 @@ from egraph_xla.outcome import Difference
 from egraph_xla.saturation.egraph import EGraph, ENode
 
 _MEMORY_GROWTH = 1.3
-_LARGE_GAIN, _MEMORY_GROWTH_FOR_LARGE_GAIN = 10.0, 2.0
-_MEMORY_SLACK = 1 << 18
+_LARGE_GAIN, _MEMORY_GROWTH_FOR_LARGE_GAIN = 4.0, 2.0
+_SLACK = Peaks(in_order=1 << 18, eager=1 << 28)  # the second is a pessimist, and only guards against running out
 _MEMORY_PRICES = (0.3, 10.0, 1e3, 1e3)
 _ATTEMPTS = len(_MEMORY_PRICES)
 _NOTICEABLE_LOSS = 0.02
@@ -34,7 +34,7 @@ class Extracted(NamedTuple):
 class _Price(NamedTuple):
     node_times: list[float]
     time: float
-    memory: int
+    memory: Peaks
     paging: float
 
 
@@ -48,8 +48,8 @@ def extract(egraph: EGraph, model: CostModel, preferences: Preferences, deadline
     interface, solver_deadline = interface_bytes(source), part_way(deadline, _SOLVER_SHARE)
 
     def price(graph: Graph) -> _Price:
-        times, memory = model.node_times(graph), peak_bytes(graph)
-        return _Price(times, sum(times), memory, model.paging(memory - interface))
+        times, memory = model.node_times(graph), peaks_of(graph)
+        return _Price(times, sum(times), memory, model.paging(memory.in_order - interface))
 
     old = price(source)
     best, best_time = Extracted(source, []), math.nextafter(old.time + old.paging, math.inf)
@@ -59,7 +59,7 @@ def extract(egraph: EGraph, model: CostModel, preferences: Preferences, deadline
         new = price(found.graph)
         changes = differences(egraph, found, (old.node_times, new.node_times))
         growth = _MEMORY_GROWTH_FOR_LARGE_GAIN if new.time * _LARGE_GAIN < old.time else _MEMORY_GROWTH
-        allowed = new.memory <= growth * old.memory + _MEMORY_SLACK
+        allowed = all(a <= growth * b + slack for a, b, slack in zip(new.memory, old.memory, _SLACK, strict=True))
         if allowed and new.time <= old.time and new.time + new.paging < best_time:
             best, best_time = Extracted(found.graph, changes), new.time + new.paging
         fits = allowed and new.paging - old.paging <= _NOTICEABLE_LOSS * new.time
