@@ -223,8 +223,10 @@ class _Builder:
         return make("ReduceWindow", x, combiner, sizes, strides, self._amounts(rank, 0, 1), self._amounts(rank, 0, 1))
 
     def _convolution(self, x: Term) -> Term:
-        if x.type.rank < 3:
+        if x.type.rank < 2:
             raise Reject
+        if x.type.rank == 2:  # a volume, which the other steps hardly ever make
+            x = self._input(x.type.with_shape(self._size() for _ in range(5)))
         spatial = [str(axis) for axis in range(x.type.rank - 2)]
         own, kernel, result = (self._random.sample([*spatial, *pair], x.type.rank) for pair in ("bf", "io", "bf"))
         features, batch = (x.type.shape[own.index(label)] for label in "fb")
