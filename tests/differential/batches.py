@@ -1,6 +1,7 @@
 """Many random programs side by side in one module, with the values that they should give."""
 
 import contextlib
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -22,6 +23,10 @@ from tests.support import module_of
 
 RUNNERS = Pool("tests.support")  # XLA and the interpreter abort on some programs
 LARGEST_TRACED = 12_000  # elements in all, since the reference interpreter is slow
+NARROW_SUM = re.compile(
+    r"%(\w+) = stablehlo.reduce\((\S+) init: (\S+)\) applies stablehlo.add across (.*?) : "
+    r"\(tensor<([\dx]*)(b?f16|f8\w+)>.* -> tensor<([\dx]*)\6>"
+)
 
 
 class Program(NamedTuple):
@@ -82,7 +87,7 @@ def traced(draw, count):
         function = jax.jit(partial(whole, case, flow, gradient, None), keep_unused=True)
         try:
             function.lower(*arrays)
-        except (TypeError, ValueError, NotImplementedError, AttributeError):  # JAX has no such op for these types
+        except (TypeError, ValueError, IndexError, NotImplementedError, AttributeError):  # JAX has no such op
             continue
         text = f"{'gradient of ' * gradient}{flow.__name__} {case.text}"
         redo = partial(noisy_traced, case, flow, gradient, arrays)
@@ -95,9 +100,23 @@ def traced(draw, count):
 
 def noisy_traced(case, flow, gradient, arrays, seed):
     function = jax.jit(partial(whole, case, flow, gradient, np.random.default_rng(seed)), keep_unused=True)
-    results = interpreted(function, arrays)
+    results = interpreted(function, arrays, edit=str if seed else with_wide_sums)
     # The specification multiplies a convolution's padding by a NaN, as our rules do. XLA, the oracle here, may not.
     return None if "Convolution" in case.text and not all(np.isfinite(x).all() for x in results) else results
+
+
+def with_wide_sums(module):
+    """The interpreter adds from left to right, so that a sum of narrow floats stalls, as in other orders it need not."""
+
+    def widen(found):
+        name, x, start, axes, shape, dtype, kept = found.groups()
+        return f"""%wide{name} = stablehlo.convert {x} : (tensor<{shape}{dtype}>) -> tensor<{shape}f32>
+            %start{name} = stablehlo.convert {start} : (tensor<{dtype}>) -> tensor<f32>
+            %sum{name} = stablehlo.reduce(%wide{name} init: %start{name}) applies stablehlo.add across {axes}
+                : (tensor<{shape}f32>, tensor<f32>) -> tensor<{kept}f32>
+            %{name} = stablehlo.convert %sum{name} : (tensor<{kept}f32>) -> tensor<{kept}{dtype}>"""
+
+    return NARROW_SUM.sub(widen, module)
 
 
 def whole(case, flow, gradient, noise, step, *carried):
@@ -119,9 +138,9 @@ def for_interpreter(x, numpy=np):
     return x.astype(np.float32 if jax.numpy.issubdtype(x.dtype, np.floating) else np.int8)
 
 
-def interpreted(function, arrays):
+def interpreted(function, arrays, edit=str):
     """By the reference interpreter, or op by op where that aborts, as it does on most convolutions."""
-    module = function.lower(*arrays).as_text()
+    module = edit(function.lower(*arrays).as_text())
     if "stablehlo.convolution" not in module:
         with contextlib.suppress(WorkerFailure), RUNNERS.borrow() as worker:
             return worker.call(f"{__name__}:interpret", module, arrays)
