@@ -32,7 +32,7 @@ gpu: $(VENV)/.installed
 
 $(VENV)/.package: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q -e .
+	$(BIN)/python -m pip install -q -e . $(PINS)
 	touch $@
 
 $(VENV)/.installed: $(VENV)/.package
