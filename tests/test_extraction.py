@@ -1,11 +1,19 @@
 import itertools
 import random
 
+import jax.numpy as jnp
 import pytest
+from jax import lax
 
 from egraph_xla.extraction import greedy
 from egraph_xla.extraction.problem import Option
 from egraph_xla.extraction.solver import solve
+from egraph_xla.outcome import Variation
+from egraph_xla.readers.function import read_function
+from egraph_xla.readers.program import load
+from egraph_xla.search import search
+from egraph_xla.settings import make_settings
+from tests.support import lower, normal
 
 
 def random_problem(seed, cyclic):
@@ -45,3 +53,19 @@ def test_without_time_for_the_solver_it_is_no_worse_than_the_input(seed):
     options = random_problem(seed, cyclic=False)
     written = greedy.total_cost({slot: own[0] for slot, own in enumerate(options)}, [7, 8])
     assert greedy.total_cost(solve(options, [7, 8], deadline=0), [7, 8]) <= written
+
+
+def test_a_value_stays_in_its_loop_if_the_rewrite_that_hoists_it_is_banned():
+    def function(a, start):
+        return lax.fori_loop(0, 50, lambda _, x: x + jnp.sin(jnp.concatenate([a, x]))[:999], start)
+
+    def scopes_of_sines(outcome):
+        placed = zip(outcome.graph.nodes, outcome.graph.node_scopes(), strict=True)
+        return [scope for node, scope in placed if node.op == "Sine"]
+
+    program = load(lower(function, normal(999), normal(999)))
+    graph, _ = read_function(program.entry, program.module)
+    free = search(graph, make_settings(), Variation())
+    assert scopes_of_sines(free) == [0]
+    banned = frozenset().union(*(difference.decisions for difference in free.differences))
+    assert scopes_of_sines(search(graph, make_settings(), Variation(banned=banned))) == [2]

@@ -44,7 +44,7 @@ def extract(egraph: EGraph, model: CostModel, preferences: Preferences, deadline
     The solver can only estimate recomputation and cannot see peak memory. So its choice is priced again as a
     whole graph, and if that shows a loss, it chooses again without what lost, or with a price on memory.
     """
-    source, prices, classes = egraph.graph, iter(_MEMORY_PRICES), Classes(egraph)
+    source, prices, classes = egraph.graph, iter(_MEMORY_PRICES), Classes(egraph.graph, egraph.classes())
     interface, solver_deadline = interface_bytes(source), part_way(deadline, _SOLVER_SHARE)
 
     def price(graph: Graph) -> _Price:

@@ -51,13 +51,29 @@ class _Usable(NamedTuple):
     mutual_transposes: list[ENode]
 
 
+def _unwanted(egraph: EGraph, classes: Classes, preferences: Preferences) -> set[ENode]:
+    """The new nodes that the preferences rule out."""
+    new = [node for own in classes.nodes.values() for node in own if node.rule]
+    unwanted = new_products_with_masks(egraph) if preferences.keeps_nan else set()
+    if preferences.banned:
+        unwanted |= {node for node in new if node.rule and decision_of(node.rule.name, node.type) in preferences.banned}
+    partitioned = {number for number, scope in enumerate(egraph.graph.scopes) if scope.partitioned}
+    if partitioned and not preferences.may_communicate:
+        for node in new:
+            steps = (node, *(cause for cause in node.causes if cause.op == "Reshape"))
+            if classes.scope_of(node) in partitioned and not all(
+                is_local(step.op, egraph.types(step.args), step.type) for step in steps
+            ):
+                unwanted.add(node)
+    return unwanted
+
+
 class Problem:
     def __init__(self, egraph: EGraph, classes: Classes, model: CostModel, preferences: Preferences) -> None:
         self._egraph, self._model, self._preferences = egraph, model, preferences
-        self.classes, self._scopes = classes.nodes, classes.scopes
+        allowed = classes.without(_unwanted(egraph, classes, preferences))
+        self.classes, self._scopes, nodes = classes.nodes, allowed.scopes, allowed.in_scope
         self._weights, self._repeats = egraph.graph.scope_weights(), fusion_of(egraph.graph).repeats
-        avoided = new_products_with_masks(egraph) if preferences.keeps_nan else set()
-        nodes = [node for node in classes.in_scope if node not in avoided and self._is_allowed(node)]
         reshapes = UnionFind()
         for node in nodes:
             if node.op == "Reshape":
@@ -79,16 +95,6 @@ class Problem:
         self.roots = [self._slot(egraph.find(root), STORED) for root in egraph.graph.roots]
         while len(self.options) < len(self._slots):
             self.options.append(self._options_of(*self._slots[len(self.options)]))
-
-    def _is_allowed(self, node: ENode) -> bool:
-        if not node.rule:
-            return True
-        scope, preferences = self._scopes[node.eclass], self._preferences
-        if scope != FLOATING and self._egraph.graph.scopes[scope].partitioned and not preferences.may_communicate:
-            reshapes = (cause for cause in node.causes if cause.op == "Reshape")
-            if not all(is_local(n.op, self._egraph.types(n.args), n.type) for n in (node, *reshapes)):
-                return False
-        return not preferences.banned or decision_of(node.rule.name, node.type) not in preferences.banned
 
     def _ends(self, node: ENode) -> tuple[int, int]:
         return self._values[node.eclass], self._values[node.args[0]]

@@ -3,22 +3,31 @@
 from egraph_xla.ir.graph import FLOATING, STRUCTURAL, Graph
 from egraph_xla.ir.types import TensorType
 from egraph_xla.ops import OPS
-from egraph_xla.saturation.egraph import EGraph, ENode
+from egraph_xla.saturation.egraph import ENode
 
 
 class Classes:
-    """A saturated e-graph's classes, the scope of each, and the nodes that can run there."""
+    """An e-graph's classes, the scope of each, and the nodes that can run there."""
 
-    def __init__(self, egraph: EGraph) -> None:
-        self.nodes = egraph.classes()
-        self.scopes = _class_scopes(egraph.graph, self.nodes)
+    def __init__(self, graph: Graph, nodes: dict[int, list[ENode]]) -> None:
+        self._graph, self.nodes = graph, nodes
+        self.scopes = _class_scopes(graph, nodes)
         self.in_scope = [
             node
-            for eclass, own in self.nodes.items()
+            for eclass, own in nodes.items()
             if eclass in self.scopes
             for node in own
-            if _scope_of(egraph.graph, node, self.scopes) == self.scopes[eclass]
+            if self.scope_of(node) == self.scopes[eclass]
         ]
+
+    def scope_of(self, node: ENode) -> int | None:
+        return _scope_of(self._graph, node, self.scopes)
+
+    def without(self, unwanted: set[ENode]) -> "Classes":
+        """Scopes are found again, since an unwanted node may be all that let its class leave a loop."""
+        if not unwanted:
+            return self
+        return Classes(self._graph, {c: [n for n in own if n not in unwanted] for c, own in self.nodes.items()})
 
 
 def is_local(op: str, operands: tuple[TensorType, ...], result: TensorType) -> bool:

@@ -4,7 +4,8 @@ import argparse
 import sys
 from collections import Counter
 
-from egraph_xla.worker import Pool, WorkerFailure
+from egraph_xla import Error
+from egraph_xla.worker import Pool
 
 BATCH = 50
 
@@ -23,7 +24,7 @@ for seed in range(arguments.first_seed, arguments.first_seed + arguments.program
     try:
         with judges.borrow() as worker:
             counts, faults = worker.call("tests.differential.judge:judge", seed, BATCH)
-    except WorkerFailure as failure:
+    except Error as failure:
         counts, faults = Counter(), [f"seed {seed}: {failure}"]
     verdicts += counts
     failed |= bool(faults)
