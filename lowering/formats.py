@@ -95,13 +95,19 @@ def _restore_tuples(program: Program, signature: HloSignature) -> None:
         del module.operation.attributes[name]
 
 
-def _write_text(program: Program, stream: Any) -> None:
-    printed = io.BytesIO() if program.payloads else stream
+def _print(program: Program, stream: Any) -> None:
     program.module.operation.print(
-        file=printed, binary=True, enable_debug_info=program.has_locations, assume_verified=True
+        file=stream, binary=True, enable_debug_info=program.has_locations, assume_verified=True
     )
-    for piece in spliced(printed.getvalue(), program.payloads) if program.payloads else ():
-        stream.write(piece)
+
+
+def _write_text(program: Program, stream: Any) -> None:
+    if not program.payloads:
+        _print(program, stream)
+        return
+    printed = io.BytesIO()
+    _print(program, printed)
+    stream.writelines(spliced(printed.getvalue(), program.payloads))
 
 
 def _write_bytecode(program: Program, stream: Any) -> None:

@@ -53,13 +53,12 @@ class _Usable(NamedTuple):
 
 def _unwanted(egraph: EGraph, classes: Classes, preferences: Preferences) -> set[ENode]:
     """The new nodes that the preferences rule out."""
-    new = [node for own in classes.nodes.values() for node in own if node.rule]
     unwanted = new_products_with_masks(egraph) if preferences.keeps_nan else set()
     if preferences.banned:
-        unwanted |= {node for node in new if node.rule and decision_of(node.rule.name, node.type) in preferences.banned}
+        unwanted |= {n for n in egraph.nodes if n.rule and decision_of(n.rule.name, n.type) in preferences.banned}
     partitioned = {number for number, scope in enumerate(egraph.graph.scopes) if scope.partitioned}
     if partitioned and not preferences.may_communicate:
-        for node in new:
+        for node in (node for node in egraph.nodes if node.rule):
             steps = (node, *(cause for cause in node.causes if cause.op == "Reshape"))
             if classes.scope_of(node) in partitioned and not all(
                 is_local(step.op, egraph.types(step.args), step.type) for step in steps

@@ -134,9 +134,9 @@ class Applier:
         return any((n.subsumed and rule.built_in) or find(n.eclass) in map(find, n.args) for n in nodes)
 
     def _bind(self, rule: Rule, rows: list[Row]) -> Bindings:
-        terms, find = self._egraph.terms, self._egraph.find
+        term = self._egraph.term
         return {
-            name: terms[find(rows[atom].classes[at])] if is_term else rows[atom].attrs[at]
+            name: term(rows[atom].classes[at]) if is_term else rows[atom].attrs[at]
             for name, atom, at, is_term in rule.variables
         }
 
