@@ -8,48 +8,33 @@ import argparse
 import json
 import math
 import random
-import time
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 from scipy.optimize import least_squares
 from tqdm import tqdm
 
-import egraph_xla
 from experiments.kernels import Kernels
+from experiments.sampling import Sample, Subject, take_samples
 
 SIZES = {"cpu": 1 << 20, "gpu": 1 << 25}
-_SECONDS = {"cpu": 0.3, "gpu": 0.05}
 # What a call costs whatever it computes, and what it adds once it is large enough to be handed to other threads.
 _OVERHEADS = {"call": 10_000.0, "handoff": 50_000.0}
 
 
-def measure(target: str, seeds: range, deadline: float = math.inf) -> list[dict[str, Any]]:
-    samples = []
+def measure(target: str, seeds: range, deadline: float = math.inf) -> list[Sample]:
     kernels = [kernel for seed in seeds for kernel in Kernels(seed, SIZES[target])]
     random.Random(seeds.start).shuffle(kernels)  # so that a deadline cuts all families alike
-    for name, (function, arguments) in tqdm(kernels, disable=None):
-        if time.monotonic() > deadline:
-            break
-        lowered = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cpu",))
-        timed = egraph_xla.bench(lowered, target=target, rounds=7, seconds=_SECONDS[target], float64=False)
-        if timed.status != "ok" or not timed.report:
-            print(f"{name}: {timed.status}: {timed.detail}")
-            continue
-        sides = [("written", timed.report.work_before, timed.seconds_before)]
-        if timed.report.work_after != timed.report.work_before:
-            sides.append(("optimized", timed.report.work_after, timed.seconds_after))
-        about = {"device": timed.device, "jax": timed.versions["jax"]}
-        samples += [
-            {"name": f"{name} {form}", "work": work, "seconds": seconds, **about} for form, work, seconds in sides
-        ]
-    return samples
+    subjects = (
+        Subject(name, jax.jit(function).trace(*arguments).lower(lowering_platforms=("cpu",)))
+        for name, (function, arguments) in tqdm(kernels, disable=None)
+    )
+    return list(take_samples(subjects, target, deadline))
 
 
-def fit(samples: list[dict[str, Any]], prior: dict[str, float]) -> tuple[dict[str, float], np.ndarray]:
+def fit(samples: list[Sample], prior: dict[str, float]) -> tuple[dict[str, float], np.ndarray]:
     """Least squares on the logarithm of time. A kind that the samples hardly show stays near its prior."""
     start = prior | _OVERHEADS
     works = [sample["work"] | {"call": 1, "handoff": sum(sample["work"].values()) > 1e5} for sample in samples]
@@ -67,7 +52,7 @@ def fit(samples: list[dict[str, Any]], prior: dict[str, float]) -> tuple[dict[st
     return {kind: float(f"{value:.3g}") for kind, value in zip(prior, np.exp(solution), strict=False)}, misses(solution)
 
 
-def write_constants(path: Path, target: str, samples: list[dict[str, Any]]) -> None:
+def write_constants(path: Path, target: str, samples: list[Sample]) -> None:
     prior = json.loads(resources.files("egraph_xla.costs").joinpath(f"{target}.json").read_text())["nanoseconds"]
     constants, misses = fit(samples, prior)
     typical = round(float(np.exp(np.median(abs(misses)))), 2)

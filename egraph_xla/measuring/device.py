@@ -50,7 +50,7 @@ def describe(target: str) -> str:
     return f"{names[0]}, {len(names)} cores" if names else platform.machine()
 
 
-def _made_up_arguments(types: Sequence[TensorType]) -> Iterator[list[Array]]:
+def made_up_arguments(types: Sequence[TensorType]) -> Iterator[list[Array]]:
     """Guesses at valid arguments, from the most varied to the tamest."""
     random_state = np.random.default_rng(0)
 
@@ -77,7 +77,7 @@ def start(target: str, module: str, types: Sequence[TensorType], arguments: list
     """Compiles the input under the name "input", and takes its results as the expected ones."""
     _state.device, _state.exact = device_for(target), None
     _state.executables = {"input": Executable(module, _state.device)}
-    for _state.host_arguments in _made_up_arguments(types) if arguments is None else [arguments]:
+    for _state.host_arguments in made_up_arguments(types) if arguments is None else [arguments]:
         _state.arguments = to_device(_state.host_arguments, _state.device)
         _state.expected = _state.executables["input"].results(_state.arguments)
         if _all_finite(_state.expected):
