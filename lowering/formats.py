@@ -11,6 +11,7 @@ from jaxlib.mlir.dialects import func, stablehlo
 
 from egraph_xla import xla
 from egraph_xla.errors import OptimizationError
+from egraph_xla.readers import ordering
 from egraph_xla.readers.payloads import spliced
 from egraph_xla.readers.program import Program
 from egraph_xla.readers.signature import ALIASES, HloSignature
@@ -64,7 +65,8 @@ def hlo_proto(program: Program) -> bytes:
             _restore_tuples(copy, signature)
         elif signature:
             copy.module.operation.attributes[ALIASES] = ir.Attribute.parse(signature.aliases)
-        return xla.module_to_hlo_proto(copy.module, bool(signature and signature.is_flat and signature.result))
+        proto = xla.module_to_hlo_proto(copy.module, bool(signature and signature.is_flat and signature.result))
+    return ordering.restored(proto)
 
 
 def _restore_tuples(program: Program, signature: HloSignature) -> None:

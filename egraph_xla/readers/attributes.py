@@ -9,6 +9,8 @@ from jaxlib.mlir import ir
 from egraph_xla.ir.dtypes import DTYPES, NAME_OF_MLIR
 from egraph_xla.ir.types import UNMODELLED, Literal, Shape, TensorType
 
+# Hints that XLA's importer leaves behind. They do not change what an op computes.
+HINTS = frozenset({"xla_shape", "result_layout", "source_layout", "mhlo.original_value"})
 _PLAIN_TENSOR = re.compile(r"tensor<((?:\d+x)*)([\w<>]+)>")
 _NUMBER = re.compile(r"0x[0-9A-F]+|-?[\d.]+(?:[eE][-+]?\d+)?")
 

@@ -10,7 +10,7 @@ from jaxlib.mlir import ir
 
 from egraph_xla import xla
 from egraph_xla.ir.types import Array
-from egraph_xla.readers import protobuf
+from egraph_xla.readers import ordering, protobuf
 from egraph_xla.readers.signature import HloSignature, flatten_aliases
 from egraph_xla.readers.unfuse import remove_compiler_ops
 
@@ -22,6 +22,7 @@ class Imported(NamedTuple):
     bytecode: bytes
     signature: HloSignature | None = None
     arguments: list[Array] | None = None
+    warnings: tuple[str, ...] = ()
 
 
 def import_hlo_text(data: bytes) -> Imported:
@@ -30,7 +31,7 @@ def import_hlo_text(data: bytes) -> Imported:
         raise ValueError(
             "its large constants were elided as {...}; dump it again with XLA_FLAGS=--xla_dump_large_constants"
         )
-    return _import_hlo(xla.hlo_text_to_proto(text), None)
+    return _import_hlo(xla.hlo_text_to_proto(text), None, may_have_order="control-predecessors" in text)
 
 
 def import_binary(data: bytes) -> Imported:
@@ -47,7 +48,7 @@ def import_binary(data: bytes) -> Imported:
         except Exception:
             raise ValueError(f"it is in no known format, or is damaged (read as an HLO proto, {not_a_proto})") from None
         return _import_artifact(bytes(exported.mlir_module_serialized))
-    return _import_hlo(module, arguments)
+    return _import_hlo(module, arguments, may_have_order=True)
 
 
 def _verified(module: Any) -> bytes:
@@ -60,9 +61,10 @@ def _import_artifact(data: bytes) -> Imported:
         return Imported(_verified(extend_mlir.deserialize_portable_artifact(data, context)))
 
 
-def _import_hlo(proto: bytes, arguments: list[Array] | None) -> Imported:
+def _import_hlo(proto: bytes, arguments: list[Array] | None, may_have_order: bool) -> Imported:
+    proto, has_order = ordering.marked(proto) if may_have_order else (proto, False)
     with xla.make_context(), ir.Location.unknown():
         module = ir.Module.parse(xla.hlo_proto_to_bytecode(proto))
         remove_compiler_ops(module)
         signature = flatten_aliases(module, *xla.hlo_signature(proto))
-        return Imported(_verified(module), signature, arguments)
+        return Imported(_verified(module), signature, arguments, (ordering.WARNING,) * has_order)

@@ -32,12 +32,10 @@ from egraph_xla.readers.decode import DECODERS
 from egraph_xla.readers.loops import count_trips
 from egraph_xla.readers.site import Site, Unmodelled
 
-# Hints that XLA's importer leaves behind. They do not change what an op computes.
-_HINTS = frozenset({"xla_shape", "result_layout", "source_layout", "mhlo.original_value"})
 _ASSUMED_TRIPS = 8.0
 _EFFECTFUL = re.compile(
     r"(?!stablehlo\.|chlo\.).*|stablehlo\.(custom_call|composite|infeed|outfeed|send|recv|rng|after_all"
-    r"|async_.*|all_.*|collective_.*|reduce_scatter)"
+    r"|async_.*|all_.*|collective_.*|reduce_scatter|cross-replica-sum)"
 )
 
 
@@ -113,7 +111,7 @@ class _Reader:
         self, op: Any, args: list[int], values: dict[Any, int], place: _Place, calls: tuple[Any, ...]
     ) -> list[int]:
         """The nodes of the op's results. A decoded op gives its last result alone."""
-        name, attribute_names = op.name, set(op.attributes) - _HINTS
+        name, attribute_names = op.name, set(op.attributes) - attributes.HINTS
         if name == "func.call" and attribute_names == {"callee"}:
             callee = self._callees.inlinable(op)
             if callee:

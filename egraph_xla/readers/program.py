@@ -39,6 +39,7 @@ class Program:
     arguments: list[Array] | None = None  # those stored in an HloSnapshot
     has_all_shardings: bool = True  # not so for a part of a larger program
     payloads: Payloads = field(default_factory=dict)  # huge constants, for which the module has stand-ins
+    warnings: tuple[str, ...] = ()  # of what reading could not keep
 
     @property
     def entry(self) -> Any:
@@ -72,7 +73,8 @@ def load(source: Source) -> Program:
     handover = Handover(content)
     del content
     imported = _import(name, "import_hlo_text" if is_text else "import_binary", handover)
-    return _parse(name, imported.bytecode, signature=imported.signature, arguments=imported.arguments)
+    bytecode, signature, arguments, warnings = imported
+    return _parse(name, bytecode, signature=signature, arguments=arguments, warnings=warnings)
 
 
 def _content(source: Source) -> tuple[str, bytes]:

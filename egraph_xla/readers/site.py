@@ -11,6 +11,8 @@ from egraph_xla.ops import evaluate, infer
 from egraph_xla.ops.reduction import COMBINERS, identity
 from egraph_xla.readers import attributes
 
+_IN_FORMULAS = {"value", "comparison_direction", "compare_type"}
+
 
 class Unmodelled(Exception):
     pass
@@ -61,20 +63,26 @@ def need(condition: object) -> None:
 
 
 def region_formula(region: Any) -> str:
-    """A small region as one expression in its arguments $0, $1, ..., to compare with known forms."""
+    """A small region as one expression in its arguments $0, $1, ..., to compare with known forms.
+
+    One that holds anything more, such as an effect or an attribute, has no formula.
+    """
     block = region.blocks[0]
     formulas = {argument: f"${number}" for number, argument in enumerate(block.arguments)}
     need(len(block.operations) <= 16)
     formula = ""
     for view in block.operations:
         op = view.operation
+        need(op.name.startswith("stablehlo.") and set(op.attributes) - attributes.HINTS <= _IN_FORMULAS)
+        is_used = len(op.results) == 1 and any(True for _ in op.results[0].uses)
+        need((is_used or op.name == "stablehlo.return") and not len(op.regions))
         if op.name == "stablehlo.constant":
             type = attributes.tensor_type(op.results[0].type)
-            need(type.size == 1 and type != UNMODELLED)
+            need(type.size == 1 and type != UNMODELLED and attributes.is_dense_constant(op))
             value = attributes.literal(op, type).first
             formula = "-nan" if value != value and np.signbit(np.real(value)) else str(value)
         else:
-            need(all(operand in formulas for operand in op.operands) and len(op.results) <= 1)
+            need(all(operand in formulas for operand in op.operands))
             words = [
                 attributes.enum_value(op.attributes[name])
                 for name in ("comparison_direction", "compare_type")
