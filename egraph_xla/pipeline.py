@@ -7,12 +7,15 @@ from functools import partial
 
 from jaxlib.mlir import ir
 
+from egraph_xla.costs.drift import asks_for_precision
 from egraph_xla.costs.model import CostModel
 from egraph_xla.errors import OptimizationError
 from egraph_xla.ir.graph import NO_ORIGIN, OPAQUE, STRUCTURAL, Graph
 from egraph_xla.ir.types import Array
 from egraph_xla.lowering.function import write_module
 from egraph_xla.lowering.locations import source_line
+from egraph_xla.lowering.shields import shielded
+from egraph_xla.lowering.workarounds import with_plain_vector_products
 from egraph_xla.measuring.communication import best_without_more_communication
 from egraph_xla.measuring.tuner import Candidate, tune
 from egraph_xla.outcome import Outcome, Variation
@@ -40,7 +43,7 @@ def optimize_program(
 ) -> Optimized:
     """Leaves `program` as it is, and hands it back with the reason if anything goes wrong."""
     started = time.monotonic()
-    result = Optimized(program, Report(program.name, settings.numerics, settings.target))
+    result = Optimized(program, Report(program.name, settings.numerics, settings.target, warnings=[*program.warnings]))
     SEARCHERS.warm_up()
     try:
         with program.module.context, ir.Location.unknown():
@@ -62,15 +65,10 @@ def _optimize(result: Optimized, settings: Settings, inputs: Sequence[Array] | N
     result.graph = graph
     deadline -= _WRITING_PER_READING * (time.monotonic() - started)
 
-    def lower(outcome: Outcome) -> Program:
-        return replace(
-            program, module=write_module(outcome.graph, origins, program.entry, program.module, settings.target)
-        )
-
     def search(variation: Variation) -> Candidate:
         with progress_bar(f"optimizing {program.name}") as bar:
             outcome = run_search(graph, settings, variation, deadline, partial(show_step, bar))
-        return Candidate(lower(outcome), outcome, variation)
+        return Candidate(lowered(outcome.graph, graph, origins, program, settings), outcome, variation)
 
     best = search(Variation())
     if any(scope.partitioned for scope in graph.scopes):
@@ -79,6 +77,14 @@ def _optimize(result: Optimized, settings: Settings, inputs: Sequence[Array] | N
         best = tune(program, graph, best, search, settings, inputs, result.report)
     result.program, result.outcome = best.program, best.outcome
     _fill_report(result.report, graph, origins, best.outcome, CostModel(settings.constants))
+
+
+def lowered(found: Graph, source: Graph, origins: Sequence[Origin], program: Program, settings: Settings) -> Program:
+    """`program`, which was read as `source`, with `found` as its body."""
+    if settings.target == "cpu" and not asks_for_precision(source):
+        found = with_plain_vector_products(found)
+    found = found if settings.numerics == "fast" else shielded(found, source, settings.numerics == "exact")
+    return replace(program, module=write_module(found, origins, program.entry, program.module, settings.target))
 
 
 def _count_ops(graph: Graph) -> int:

@@ -64,7 +64,8 @@ def _extract(saturation: Saturation, settings: Settings, variation: Variation, d
         premium=variation.premium or Preferences().premium,
         banned=variation.banned,
         may_communicate=variation.may_communicate,
-        keeps_nan=settings.numerics == "exact",
+        numerics=settings.numerics,
+        target=settings.target,
     )
     graph, found, hurried = extract(egraph, model, preferences, deadline)
     work = total_work(egraph.graph), total_work(graph)

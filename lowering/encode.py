@@ -26,7 +26,6 @@ _ARRAY_ATTRIBUTES = {
     "Transpose": ("permutation",),
     "Reverse": ("dimensions",),
     "Slice": ("start_indices", "limit_indices", "strides"),
-    "Pad": ("edge_padding_low", "edge_padding_high", "interior_padding"),
 }
 
 
@@ -117,6 +116,18 @@ def _constant(type: TensorType, literal: Literal) -> Value:
 @_encodes("Iota")
 def _iota(type: TensorType, dtype: str, shape: Shape, axis: int) -> Value:
     return _create("Iota", type, [], iota_dimension=axis).result
+
+
+@_encodes("Pad")
+def _pad(type: TensorType, x: Value, fill: Value, low: Shape, high: Shape, interior: Shape) -> Value:
+    """A crop becomes a slice, or XLA would merge it into the padding of a window that follows (openxla/xla 48715)."""
+    before, after = ([max(0, amount) for amount in amounts] for amounts in (low, high))
+    padded = stablehlo.pad(x, fill, before, after, list(interior))
+    if min((*low, *high), default=0) >= 0:
+        return padded
+    starts = [max(0, -amount) for amount in low]
+    limits = [start + size for start, size in zip(starts, type.shape, strict=True)]
+    return stablehlo.slice(padded, starts, limits, [1] * type.rank)
 
 
 @_encodes("Compare")

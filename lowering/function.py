@@ -8,10 +8,11 @@ from jaxlib.mlir import ir
 
 from egraph_xla.ir.graph import CAPTURE, NO_ORIGIN, OPAQUE, PARAMETER, RESULT, ROOT, STRUCTURAL, Graph, Node
 from egraph_xla.ir.placement import Placement
-from egraph_xla.lowering.clamping import clamp_nested_slices
+from egraph_xla.ir.types import UNMODELLED
 from egraph_xla.lowering.encode import concatenate, encode, fusion_barrier
 from egraph_xla.lowering.locations import location_of
 from egraph_xla.lowering.symbols import copy_symbols
+from egraph_xla.lowering.workarounds import clamp_nested_slices, updates_to_store
 from egraph_xla.readers.attributes import dict_of
 from egraph_xla.readers.function import Origin
 
@@ -52,6 +53,7 @@ class _Writer:
                 for (scope, _), region in zip(node.attrs[1].regions, self._source_op(node).regions, strict=True):
                     self._blocks[scope] = _empty_like(region.blocks[0], target.regions[0])
         self._absorbed = self._nested_concatenations()
+        self._stored_updates = updates_to_store(graph) if barriers else {}
 
     def write(self) -> None:
         clamped: set[Any] = set()
@@ -105,6 +107,10 @@ class _Writer:
             if node.op == "Concatenate":
                 return concatenate(node.type, [self._value(part, scope) for part in self._parts(node)], *node.attrs)
             operands = list(map(self._value, node.args, self._placement.user_scopes(index, scope)))
+            if index in self._stored_updates:
+                at = self._stored_updates[index]
+                type = self._graph.nodes[node.args[at]].type
+                operands[at] = operands[at] if type == UNMODELLED else fusion_barrier(type, operands[at], self._module)
             if node.op == CAPTURE:
                 return operands[0]
             if node.op == "Materialize":

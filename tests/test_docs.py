@@ -9,7 +9,7 @@ from egraph_xla.cli.main import main
 from tests.support import CHAIN, ROOT, chain, lower
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/usage.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/numerics.md"])
 def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S), {}

@@ -1,5 +1,6 @@
 import functools
 import os
+import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -127,7 +128,9 @@ TRANSFORMS = {
 def test_transformations(name, inside):
     fast = jit(TRANSFORMS[name](loss) if inside else loss)
     assert_close((fast if inside else TRANSFORMS[name](fast))(A, B, V), TRANSFORMS[name](jax.jit(loss))(A, B, V), 1e-3)
-    assert any(report.changes for report in fast.reports)
+    assert {report.fallback for report in fast.reports} == {None}
+    # Around `jit`, `jvp` keeps `a @ b` as a residual, which leaves nothing to regroup.
+    assert any(report.changes for report in fast.reports) or (name, inside) == ("jvp", False)
 
 
 def test_closing_over_a_tracer():
@@ -167,7 +170,7 @@ def test_ahead_of_time():
 def test_export(platform, target):
     fast, args = jit(chain), (normal(1024, 1024), normal(1024, 1024), normal(1024))
     exported = jax.export.deserialize(jax.export.export(fast, platforms=[platform])(*args).serialize())
-    assert "-> tensor<1024x1024xf32>" not in exported.mlir_module()
+    assert not re.search(r"dot_general.*-> tensor<1024x1024xf32>", exported.mlir_module())
     assert fast.reports[0].target == target
     if platform == "cpu":
         assert_close(exported.call(*args), chain(*args))

@@ -9,13 +9,14 @@ from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.ir.types import Shape, TensorType
 from egraph_xla.ops import OPS
-from egraph_xla.ops.contraction import label_sizes
+from egraph_xla.ops.contraction import as_matrices, label_sizes
 
 Work = dict[str, float]
 
 VECTOR = 16  # a last axis shorter than this keeps a loop from being vectorised
 _FIRST_BYTES = 1 << 17  # these cost more, while threads wake
 _SHORTEST_RUN = 4  # of elements that stay together; a transpose that keeps fewer is as slow as one that keeps none
+_SMALLEST_LIBRARY_REDUCE = 1024  # elements; a smaller reduction is a plain loop
 _BUFFER = 256  # what a constant's own buffer costs, in elements read
 _DIVISIONS = ("Divide", "Sqrt", "Rsqrt")
 _LIBRARY_CALLS = ("Power", "Remainder", "Sine", "Cosine", "Tan", "Atan2", "Cbrt")
@@ -143,7 +144,7 @@ def _reduce(result: TensorType, x: TensorType, combiner: str, axes: Shape) -> Wo
     if not reduced:
         return {}
     inner = math.prod(x.shape[max(reduced) + 1 :])
-    work: Work = {"reduce_launch": 1, "reduced": _lanes(x)}
+    work: Work = {"reduce_launch": int(x.size >= _SMALLEST_LIBRARY_REDUCE), "reduced": _lanes(x)}
     if inner == 1:
         work["reduced_row"] = x.size / max(1, x.shape[max(reduced)])
     elif inner < VECTOR:
@@ -202,9 +203,7 @@ def _copy(x: TensorType, have: Sequence[str], want: Sequence[str]) -> Work:
 def _dot(result: TensorType, x: TensorType, y: TensorType, spec: str, precision: str) -> Work:
     plan, sizes = einsum.plan_dot(spec), label_sizes(spec, x.shape, y.shape)
     left_free, right_free = einsum.without(plan.left, plan.right), einsum.without(plan.right, plan.left)
-    batch, rows, depth, columns = [
-        math.prod(sizes[label] for label in group) for group in (plan.batch, left_free, plan.contracted, right_free)
-    ]
+    batch, rows, depth, columns, _ = as_matrices(spec, x.shape, y.shape)
     work = _matrix_product(batch, rows, depth, columns, x.dtype)
     if precision != "DEFAULT" and "multiply_add" in work:
         work["precise_multiply_add"] = work["multiply_add"]

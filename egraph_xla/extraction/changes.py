@@ -27,6 +27,9 @@ def differences(egraph: EGraph, extraction: Extraction, times: tuple[list[float]
     # Constants and parameters are shared by unrelated parts, and would join them all.
     inner = {node.eclass for node in (*old.values(), *new.values()) if node.args} - unchanged
     links.add_edges_from((n.eclass, arg) for n in (*old.values(), *new.values()) for arg in n.args if arg in inner)
+    # A new constant is no change by itself, so it goes with one of its users.
+    fresh = {node.eclass for node in new.values() if not node.args} - {node.eclass for node in old.values()}
+    links.add_edges_from({arg: n.eclass for n in new.values() for arg in n.args if arg in fresh}.items())
     part_of = {eclass: number for number, part in enumerate(nx.connected_components(links)) for eclass in part}
     parts: dict[int, tuple[list[int], list[int]]] = {}
     for side, nodes in enumerate((old, new)):

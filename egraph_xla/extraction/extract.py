@@ -14,7 +14,7 @@ from egraph_xla.extraction.solver import solve
 from egraph_xla.ir.graph import Graph, GraphBuilder, Node
 from egraph_xla.limits import part_way
 from egraph_xla.outcome import Difference
-from egraph_xla.saturation.egraph import EGraph, ENode
+from egraph_xla.saturation.egraph import EGraph, ENode, written_as
 
 _MEMORY_GROWTH = 1.3
 _LARGE_GAIN, _MEMORY_GROWTH_FOR_LARGE_GAIN = 4.0, 2.0
@@ -55,7 +55,7 @@ def extract(egraph: EGraph, model: CostModel, preferences: Preferences, deadline
     best, best_time = Extracted(source, []), math.nextafter(old.time + old.paging, math.inf)
     for attempt in range(_ATTEMPTS):
         started = time.monotonic()
-        found = _cheapest(egraph, Problem(egraph, classes, model, preferences), solver_deadline)
+        found = cheapest(egraph, Problem(egraph, classes, model, preferences), solver_deadline)
         new = price(found.graph)
         changes = differences(egraph, found, (old.node_times, new.node_times))
         growth = _MEMORY_GROWTH_FOR_LARGE_GAIN if new.time * _LARGE_GAIN < old.time else _MEMORY_GROWTH
@@ -75,7 +75,7 @@ def extract(egraph: EGraph, model: CostModel, preferences: Preferences, deadline
     return best._replace(hurried=time.monotonic() > solver_deadline)
 
 
-def _cheapest(egraph: EGraph, problem: Problem, deadline: float) -> Extraction:
+def cheapest(egraph: EGraph, problem: Problem, deadline: float) -> Extraction:
     choice = solve(problem.options, problem.roots, deadline)
     live = needed(choice, problem.roots)
     computed_in: dict[int, int] = {}
@@ -116,9 +116,8 @@ class _Output:
         self.chosen: list[ENode] = []
 
     def add(self, node: ENode, args: tuple[int, ...]) -> int:
-        index = self.builder.add(
-            Node(node.op, args, node.attrs, node.type, self._egraph.graph.nodes[node.anchor].origin)
-        )
+        origin = self._egraph.graph.nodes[written_as(node).anchor].origin
+        index = self.builder.add(Node(node.op, args, node.attrs, node.type, origin))
         if index == len(self.chosen):
             self.chosen.append(node)
         return index

@@ -16,7 +16,7 @@ from networkx.utils import UnionFind
 from egraph_xla.costs import work
 from egraph_xla.costs.fusion import fusion_of, must_be_written
 from egraph_xla.costs.model import CostModel
-from egraph_xla.extraction.masks import new_products_with_masks
+from egraph_xla.extraction.accuracy import drifting_sums, new_products_with_masks
 from egraph_xla.extraction.scopes import Classes, is_local
 from egraph_xla.ir.graph import CAPTURE, FLOATING, OPAQUE, STRUCTURAL
 from egraph_xla.outcome import decision_of
@@ -42,7 +42,8 @@ class Preferences(NamedTuple):
     memory_price: float = 0.0  # nanoseconds for each byte stored in a value that the input does not have
     banned: frozenset[str] = frozenset()  # decisions
     may_communicate: bool = False
-    keeps_nan: bool = False  # whether to avoid forms in which XLA would lose one
+    numerics: str = "standard"
+    target: str = "cpu"
 
 
 class _Usable(NamedTuple):
@@ -53,7 +54,9 @@ class _Usable(NamedTuple):
 
 def _unwanted(egraph: EGraph, classes: Classes, preferences: Preferences) -> set[ENode]:
     """The new nodes that the preferences rule out."""
-    unwanted = new_products_with_masks(egraph) if preferences.keeps_nan else set()
+    unwanted = new_products_with_masks(egraph) if preferences.numerics == "exact" else set()
+    if preferences.numerics != "fast":
+        unwanted |= drifting_sums(egraph, preferences.target)
     if preferences.banned:
         unwanted |= {n for n in egraph.nodes if n.rule and decision_of(n.rule.name, n.type) in preferences.banned}
     partitioned = {number for number, scope in enumerate(egraph.graph.scopes) if scope.partitioned}

@@ -66,15 +66,27 @@ class Literal(NamedTuple):
         return len(self.data) == DTYPES[self.type.dtype].numpy.itemsize
 
     @property
+    def elements(self) -> Array:
+        """Those that are stored, as a vector."""
+        return np.frombuffer(self.data, DTYPES[self.type.dtype].numpy)
+
+    @property
     def array(self) -> Array:
-        flat = np.frombuffer(self.data, DTYPES[self.type.dtype].numpy)
+        flat = self.elements
         return np.broadcast_to(flat[0], self.type.shape) if self.is_splat else flat.reshape(self.type.shape)
 
     @property
     def first(self) -> Number:
         """The first element, as an int where that loses nothing, so that 1 stands for 1.0 and true."""
-        value: Number = np.frombuffer(self.data, DTYPES[self.type.dtype].numpy, count=1).item()
+        value: Number = self.elements[:1].item()
         return plain_number(value)
+
+    @property
+    def is_a_number(self) -> bool:
+        """Whether `first` says all there is to it. A number lacks the sign and the payload of a NaN."""
+        if not self.is_splat:
+            return False
+        return self.first == self.first or self == Literal.splat(math.nan, self.type)
 
 
 def plain_number(value: Number) -> Number:

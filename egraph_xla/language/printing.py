@@ -19,7 +19,7 @@ def show_attribute(value: Any) -> str:
 
 def show_op(op: str, operands: Sequence[str], attrs: tuple[Any, ...]) -> str:
     if op == "Constant":
-        return f"(Splat {attrs[0].first})" if attrs[0].is_splat else "(Constant _)"
+        return f"(Splat {attrs[0].first})" if attrs[0].is_a_number else "(Constant _)"
     return f"({' '.join([op, *operands, *map(show_attribute, attrs)])})"
 
 

@@ -15,12 +15,18 @@ class Reject(Exception):
 class Term:
     """Either a value that exists already, known by its `id`, or a new op on other terms."""
 
-    __slots__ = ("args", "attrs", "id", "op", "type")
+    __slots__ = ("args", "attrs", "first", "id", "op", "type")
 
     def __init__(
         self, type: TensorType, op: str = "", args: tuple["Term", ...] = (), attrs: tuple[Any, ...] = (), id: int = -1
     ) -> None:
         self.type, self.op, self.args, self.attrs, self.id = type, op, args, attrs, id
+        self.first: Term | None = None  # for a value that exists, the op that first gave it
+
+    @property
+    def made(self) -> "Term":
+        """How the value is computed, as far as that is known."""
+        return self.first or self
 
     @property
     def operand_types(self) -> tuple[TensorType, ...]:
@@ -85,5 +91,5 @@ def rows_of(
         yield name, args[::-1], op.mirror(attrs)
     if op.elementwise and len(args) < 3:
         yield "Unary" if len(args) == 1 else "Binary", args, ((name, *attrs) if attrs else name,)
-    if name == "Constant" and attrs[0].is_splat:
+    if name == "Constant" and attrs[0].is_a_number:
         yield "Splat", (), (attrs[0].first,)

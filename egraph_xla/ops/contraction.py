@@ -1,7 +1,10 @@
 """Dots and convolutions."""
 
 import itertools
+import math
 from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +15,11 @@ from egraph_xla.ops.reduction import window_counts
 from egraph_xla.ops.table import accumulator, define, require
 
 PRECISIONS = ("DEFAULT", "HIGH", "HIGHEST")
+HARMLESS_CHAIN = 64  # terms; even if all are equal, their sum errs less than ten times as much as in a tree
+_HARMLESS_DEPTH = 256  # for a product of matrices, which shorter blocks would slow down too much
+_XLA_BLOCK = 512  # terms that a product of matrices adds in a row
+_LANES = 8  # a product with the rows of a matrix keeps a sum in each lane of a vector
+_NARROWEST_BLOCKED = 8  # rows or columns; a smaller product of matrices is a plain loop
 
 
 def label_sizes(spec: str, left: Shape, right: Shape) -> dict[str, int]:
@@ -21,6 +29,53 @@ def label_sizes(spec: str, left: Shape, right: Shape) -> dict[str, int]:
         for label, size in zip(labels, shape, strict=True):
             require(sizes.setdefault(label, size) == size, f"sizes of {label} differ")
     return sizes
+
+
+class Matrices(NamedTuple):
+    """A dot as a batch of matrix products."""
+
+    batch: int
+    rows: int
+    depth: int
+    columns: int
+    along_rows: bool  # whether the last axis of the larger operand is summed
+
+
+@lru_cache(maxsize=1 << 14)
+def as_matrices(spec: str, x: Shape, y: Shape) -> Matrices:
+    plan, sizes = einsum.plan_dot(spec), label_sizes(spec, x, y)
+    groups = plan.batch, einsum.without(plan.left, plan.right), plan.contracted, einsum.without(plan.right, plan.left)
+    batch, rows, depth, columns = [math.prod(sizes[label] for label in group) for group in groups]
+    larger = [label for label in (plan.left if rows > columns else plan.right) if sizes[label] != 1]
+    return Matrices(batch, rows, depth, columns, bool(einsum.among(larger[-1:], plan.contracted)))
+
+
+class Summing(NamedTuple):
+    """How XLA adds up a dot's terms on a CPU, in the worse of the versions seen."""
+
+    kernel: str
+    chain: float  # the drift of its sums, as that of so many terms added one after another
+    block: int = HARMLESS_CHAIN  # the most terms to give this kernel at once
+
+
+def summing(product: Matrices, is_precise: bool = False) -> Summing:
+    narrow, wide = sorted((product.rows, product.columns))
+    in_blocks = min(product.depth, _XLA_BLOCK) * HARMLESS_CHAIN / _HARMLESS_DEPTH
+    if wide == 1:
+        return Summing("reduction", 0)
+    if narrow > 1:
+        is_blocked = wide >= _NARROWEST_BLOCKED
+        return Summing("matrices", in_blocks, _HARMLESS_DEPTH) if is_blocked else Summing("loop", product.depth)
+    batched = "batched " * (product.batch > 1)
+    if is_precise:
+        return Summing(f"{batched}precise", product.depth)
+    if not product.along_rows:
+        return Summing(f"{batched}columns", product.depth)
+    if product.rows > 1:
+        return Summing(f"{batched}rows", product.depth / _LANES)
+    # With the vector first, some versions add in blocks instead. That is only better for a long sum.
+    kernel = "rows" if product.depth <= _LANES * _XLA_BLOCK else "vector first"
+    return Summing(batched + kernel, max(product.depth / _LANES, in_blocks))
 
 
 def _require_operands(x: TensorType, y: TensorType, precision: str) -> None:

@@ -45,6 +45,13 @@ def lineage(nodes: Iterable[ENode]) -> list[Rule]:
     return [node.rule for node in queue if node.rule]
 
 
+def written_as(node: ENode) -> ENode:
+    """The oldest node of the same op that this one descends from, which is `node` itself if there is none."""
+    while twin := next((cause for cause in node.causes if cause.op == node.op), None):
+        node = twin
+    return node
+
+
 class Row(NamedTuple):
     """What one atom of a pattern matched: a view of a node, or a fact (which has a node for its provenance)."""
 
@@ -139,6 +146,8 @@ class EGraph:
     def _add_class(self, first: ENode) -> int:
         number = len(self.terms)
         self.terms.append(Term(first.type, id=number))
+        if first.op not in STRUCTURAL:
+            self.terms[-1].first = Term(first.type, first.op, tuple(map(self.term, first.args)), first.attrs)
         self._parents.append(number)
         if 0 in first.type.shape:
             self._empty.add(number)

@@ -14,6 +14,7 @@ from egraph_xla.ops.table import widened
 
 LARGEST_FOLDED = 1 << 14
 _KEEPS_SPLATS = ("BroadcastInDim", "Reshape", "Transpose", "Slice", "Reverse")
+_KEEPS_PAYLOADS = ("Negate", "Abs", "Convert", "Sign")  # of NaN on a device, though not always in NumPy
 
 
 @helper()
@@ -50,6 +51,8 @@ def fold(term: Term) -> Term:
     op = OPS[term.op]
     if op.rounds == "function" or any(map(_has_subnormals, literals)):
         raise Reject
+    if op.name in _KEEPS_PAYLOADS and any(np.isnan(widened(literal.elements)).any() for literal in literals):
+        raise Reject
     if literals and all(literal.is_splat for literal in literals) and (op.elementwise or op.name in _KEEPS_SPLATS):
         elements = [Literal(literal.type.with_shape(()), literal.data).array for literal in literals]
         value = Literal(
@@ -68,7 +71,7 @@ def _has_subnormals(literal: Literal) -> bool:
     """Devices differ on whether these are zero, so folding leaves them to the device."""
     if not is_float(literal.type.dtype):
         return False
-    magnitudes = abs(widened(np.frombuffer(literal.data, DTYPES[literal.type.dtype].numpy)))
+    magnitudes = abs(widened(literal.elements))
     return bool(((magnitudes > 0) & (magnitudes < float(float_info(literal.type.dtype).smallest_normal))).any())
 
 

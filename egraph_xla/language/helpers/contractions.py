@@ -1,21 +1,26 @@
 """Contractions and gathers, by axis labels"""
 
+import math
 from collections.abc import Hashable
 
 from egraph_xla.ir import einsum
+from egraph_xla.ir.dtypes import is_inexact
 from egraph_xla.language.helpers.builders import (
     Labels,
     arrange,
+    combine,
     convert,
     flatten,
     reduce_,
+    reorder,
     reshape,
+    slice_axes,
     widen,
     without_units,
 )
 from egraph_xla.language.helpers.registry import helper
 from egraph_xla.language.terms import Term, make
-from egraph_xla.ops.contraction import PRECISIONS
+from egraph_xla.ops.contraction import HARMLESS_CHAIN, PRECISIONS, Summing, as_matrices, summing
 
 
 @helper()
@@ -72,21 +77,67 @@ def contract(x: Term, x_labels: Labels, y: Term, y_labels: Labels, result: Label
     return reshape(product, tuple([sizes[label] for label in result]))
 
 
+def _summing(x: Term, y: Term, spec: str) -> Summing:
+    return summing(as_matrices(spec, x.type.shape, y.type.shape))
+
+
+@helper()
+def adds_in_a_chain(x: Term, y: Term, spec: str) -> bool:
+    """Whether XLA adds so many of this dot's terms one after another that the sum loses accuracy."""
+    return is_inexact(x.type.dtype) and _summing(x, y, spec).chain > HARMLESS_CHAIN
+
+
+@helper()
+def contract_in_blocks(x: Term, x_labels: Labels, y: Term, y_labels: Labels, result: Labels, precision: str) -> Term:
+    """`contract`, but a long sum that XLA would add in one chain is added block by block."""
+    whole = contract(x, x_labels, y, y_labels, result, precision)
+    dot = whole.args[0] if whole.op == "Reshape" else whole
+    if dot.op != "DotGeneral" or not adds_in_a_chain(dot.args[0], dot.args[1], dot.attrs[0]):
+        return whole
+    return reshape(convert(_in_blocks(dot), dot.type.dtype), whole.type.shape)
+
+
+def _in_blocks(dot: Term) -> Term:
+    *operand_labels, result = einsum.parse(dot.attrs[0])
+    larger, smaller = sorted(zip(dot.args, operand_labels, strict=True), key=lambda side: -side[0].type.size)
+    summed, batch = einsum.without(larger[1], result), einsum.among(einsum.among(larger[1], smaller[1]), result)
+    sizes = _sizes(larger, smaller)
+    depth = math.prod(sizes[label] for label in summed)
+    # A block that divides the sum saves cutting the operands, which copies them.
+    longest = _summing(dot.args[0], dot.args[1], dot.attrs[0]).block
+    block = next((size for size in range(longest, longest // 4, -1) if depth % size == 0), longest)
+
+    def part(start: int, count: int, length: int) -> Term:
+        sides = []
+        for x, labels in (smaller, larger):
+            free = einsum.without(labels, batch + summed)
+            flat = flatten(widen(x), labels, *zip(batch), summed, *zip(free))
+            cut = slice_axes(flat, (*batch, 0, *free), (0,), (start,), (count * length,), (1,))
+            shape = (*(sizes[label] for label in batch), count, length, *(sizes[label] for label in free))
+            sides.append((reshape(cut, shape), (*batch, 0, 1, *free)))
+        order = (*batch, 0, *sides[0][1][len(batch) + 2 :], *sides[1][1][len(batch) + 2 :])
+        sums = reduce_(contract(*sides[0], *sides[1], order, dot.attrs[1]), "Add", (len(batch),))
+        return reorder(sums, einsum.without(order, (0,)), result)
+
+    rest = [part(depth - depth % block, 1, depth % block)] if depth % block else []
+    return combine("Add", (part(0, depth // block, block), *rest))
+
+
 @helper()
 def contract_as_matrices(x: Term, x_labels: Labels, y: Term, y_labels: Labels, result: Labels, precision: str) -> Term:
-    """`contract`, with the operands flattened to matrices if they share no axis of the result."""
+    """`contract-in-blocks`, with the operands flattened to matrices if they share no axis of the result."""
     sizes = _sizes((x, x_labels), (y, y_labels))
     (x, x_labels), (y, y_labels) = without_units(x, x_labels), without_units(y, y_labels)
     summed = einsum.without(x_labels, result)
     rows, columns = einsum.among(x_labels, result), einsum.among(y_labels, result)
     kept, shape = rows + columns, tuple([sizes[label] for label in result])
     if not (summed and rows and columns and einsum.among(x_labels, y_labels) == summed):
-        return reshape(contract(x, x_labels, y, y_labels, einsum.among(result, kept), precision), shape)
+        return reshape(contract_in_blocks(x, x_labels, y, y_labels, einsum.among(result, kept), precision), shape)
     x_groups, y_groups = (
         (free, summed) if own[-1] in summed else (summed, free) for own, free in ((x_labels, rows), (y_labels, columns))
     )
     matrices = flatten(x, x_labels, *x_groups), x_groups, flatten(y, y_labels, *y_groups), y_groups
-    product = contract(*matrices, (rows, columns), precision)
+    product = contract_in_blocks(*matrices, (rows, columns), precision)
     return arrange(reshape(product, tuple([sizes[label] for label in kept])), kept, result, shape)
 
 

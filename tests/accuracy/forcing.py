@@ -1,0 +1,63 @@
+"""A program in the form that each rule gives it, whatever that costs."""
+
+import math
+from functools import cache
+
+from jaxlib.mlir import ir
+
+from egraph_xla.costs.model import CostModel
+from egraph_xla.extraction.extract import cheapest
+from egraph_xla.extraction.problem import Preferences, Problem
+from egraph_xla.extraction.scopes import Classes
+from egraph_xla.lowering.formats import stablehlo_text
+from egraph_xla.pipeline import lowered
+from egraph_xla.readers.function import read_function
+from egraph_xla.readers.program import load
+from egraph_xla.saturation.applier import Limits
+from egraph_xla.saturation.egraph import lineage
+from egraph_xla.saturation.runner import saturate
+from egraph_xla.settings import make_settings
+
+_LIMITS = Limits(rounds=12, nodes=1500, nodes_per_rule=300)
+
+
+class _Priced(Problem):
+    """Only the prices change. What extraction refuses for the sake of accuracy stays refused."""
+
+    def __init__(self, price, *arguments):
+        self._price = price
+        super().__init__(*arguments)
+
+    def _computing(self, node, writes=False):
+        return super()._computing(node, writes)._replace(cost=self._price(node))
+
+    def _write(self, node):
+        return 0.0
+
+
+def forced_forms(source, random, mixtures, **options):
+    """Each distinct form as text, with the rules that made it: one for each rule, then random mixtures of them."""
+    program, settings = load(source), make_settings(**options)
+    with program.module.context, ir.Location.unknown():
+        graph, origins = read_function(program.entry, program.module)
+        egraph = saturate(graph, settings.rules(), _LIMITS).egraph
+        classes, model = Classes(graph, egraph.classes()), CostModel(settings.constants)
+        preferences = Preferences(numerics=settings.numerics, target=settings.target)
+        makers = cache(lambda node: frozenset(lineage([node])))
+        rules = dict.fromkeys(node.rule for node in egraph.nodes if node.rule)
+
+        def favouring(rule):
+            needed = frozenset().union(*(makers(node) for node in egraph.nodes if node.rule is rule))
+            return lambda node: 1e-3 if rule in makers(node) else 1e3 if makers(node) <= needed else 1e6
+
+        def mixture():
+            prices = {rule: 10 ** random.uniform(-3, 1) for rule in rules}
+            return lambda node: prices.get(node.rule, 10.0)
+
+        forms = {}
+        for price in [*map(favouring, rules), *(mixture() for _ in range(mixtures))]:
+            found = cheapest(egraph, _Priced(price, egraph, classes, model, preferences), math.inf)
+            form = lowered(found.graph, graph, origins, program, settings)
+            form.has_locations = False
+            forms.setdefault(stablehlo_text(form), set()).update(rule.name for rule in lineage(found.chosen))
+    return forms

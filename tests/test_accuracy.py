@@ -1,0 +1,38 @@
+"""A quick slice of `python -m tests.accuracy`."""
+
+import numpy as np
+import pytest
+
+from egraph_xla.language import library
+from tests.accuracy.judge import QUICK, compare, judge
+from tests.support import write_rule
+
+# Between them these reach every rule of the standard tier, and every kind of input.
+SLICE = (
+    *("low rank", "diagonal sum", "constant factor", "factor and constant", "kronecker", "clipped gradients"),
+    *("shared operand", "repeated heads", "edges", "one element", "constant identity", "identity for each", "copies"),
+    *("trace", "two reciprocals", "reciprocals on a diagonal", "weighted columns", "sum of sums", "histogram"),
+    *("dilated gradient", "weighted norms", "bins of stacked widths", "rounding by a constant", "largest few"),
+    *("power 8.0", "power of a magnitude", "part of a quotient", "transposed identities"),
+)
+
+
+def test_every_standard_rule_is_as_accurate_as_jax_jit():
+    verdicts = [judge(name, QUICK) for name in SLICE]
+    assert [fault for verdict in verdicts for fault in verdict.faults] == []
+    standard = {rule.name for rule in library.select("standard") if rule.tier == "standard"}
+    assert standard - set().union(*(verdict.rules for verdict in verdicts)) == set()
+
+
+def test_a_rule_that_overflows_is_found_although_it_costs_more(tmp_path):
+    path = write_rule(tmp_path, '(rewrite (Multiply (Multiply x a) b) (Multiply x (Multiply a b)) :name "planted")')
+    faults = judge("two reciprocals", QUICK, rules=path).faults
+    assert any("new NaN" in fault and "planted" in fault for fault in faults)
+
+
+@pytest.mark.parametrize(
+    ("ours", "complaint"), [([1, np.inf], "NaN or infinities"), ([1, 0], "zeros"), ([1.0001, 1e-20], "error")]
+)
+def test_each_kind_of_fault_is_named(ours, complaint):
+    truth = np.array([1, 1e-20])
+    assert complaint in compare(truth, np.float32(truth), np.float32(ours))[0]
