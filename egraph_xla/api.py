@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from egraph_xla.choices import MEMORY_LIMIT, TIME_LIMIT, TUNE_BUDGET
 from egraph_xla.lowering.formats import serialize, stablehlo_text
+from egraph_xla.options import MEMORY_LIMIT, TIME_LIMIT, TUNE_BUDGET
 from egraph_xla.pipeline import Optimized, optimize_program
-from egraph_xla.pools import SEARCHERS
 from egraph_xla.readers.arguments import check_arguments
 from egraph_xla.readers.program import Source, load
 from egraph_xla.report import Report
-from egraph_xla.settings import PathLike, make_settings
+from egraph_xla.search.settings import PathLike, make_settings
+from egraph_xla.system.pools import SEARCHERS
 
 
 class Result:

@@ -13,19 +13,19 @@ from egraph_xla.errors import OptimizationError
 from egraph_xla.ir.graph import NO_ORIGIN, OPAQUE, STRUCTURAL, Graph
 from egraph_xla.ir.types import Array
 from egraph_xla.lowering.function import write_module
-from egraph_xla.lowering.locations import source_line
 from egraph_xla.lowering.shields import shielded
 from egraph_xla.lowering.workarounds import with_plain_vector_products
 from egraph_xla.measuring.communication import best_without_more_communication
 from egraph_xla.measuring.tuner import Candidate, tune
-from egraph_xla.outcome import Outcome, Variation
-from egraph_xla.pools import SEARCHERS
-from egraph_xla.progress import progress_bar, show_step
-from egraph_xla.readers.function import Origin, read_function
-from egraph_xla.readers.program import Program
+from egraph_xla.mlir.locations import Origin, source_line
+from egraph_xla.mlir.program import Program
+from egraph_xla.readers.function import read_function
 from egraph_xla.report import Change, Report
-from egraph_xla.searcher import run_search
-from egraph_xla.settings import Settings
+from egraph_xla.search.outcome import Outcome, Variation
+from egraph_xla.search.settings import Settings
+from egraph_xla.search.supervisor import run_search
+from egraph_xla.system.pools import SEARCHERS
+from egraph_xla.system.progress import progress_bar, show_step
 
 _WRITING_PER_READING = 1.5  # the time that is kept back from the search to write its result
 

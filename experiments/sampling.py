@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 
 import jax
 
-from egraph_xla.choices import TARGETS
 from egraph_xla.ir.types import Array
 from egraph_xla.lowering.runtime import Executable, device_for, to_device
 from egraph_xla.measuring.accuracy import relative_error, tolerance
 from egraph_xla.measuring.device import describe, made_up_arguments
 from egraph_xla.measuring.session import runnable_text
+from egraph_xla.options import TARGETS
 from egraph_xla.pipeline import optimize_program
 from egraph_xla.readers.arguments import argument_types
 from egraph_xla.readers.program import Source, load
-from egraph_xla.settings import make_settings
+from egraph_xla.search.settings import make_settings
 
 _ROUNDS = 7
 _TURN_SECONDS = {"cpu": 0.015, "gpu": 0.004}

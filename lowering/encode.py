@@ -12,9 +12,9 @@ from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import DTYPES, is_float
 from egraph_xla.ir.graph import Node
 from egraph_xla.ir.types import Literal, Number, Shape, TensorType
+from egraph_xla.mlir.attributes import mlir_name, tensor_type
 from egraph_xla.ops.indexing import indexed_label
 from egraph_xla.ops.reduction import identity
-from egraph_xla.readers.attributes import mlir_name, tensor_type
 
 Value = Any
 Encoder = Callable[..., Value]  # takes the result type, the operands, then the attributes

@@ -9,12 +9,11 @@ from jax.extend import mlir as extend_mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func, stablehlo
 
-from egraph_xla import xla
 from egraph_xla.errors import OptimizationError
-from egraph_xla.readers import ordering
-from egraph_xla.readers.payloads import spliced
-from egraph_xla.readers.program import Program
-from egraph_xla.readers.signature import ALIASES, HloSignature
+from egraph_xla.mlir import ordering, xla
+from egraph_xla.mlir.payloads import spliced
+from egraph_xla.mlir.program import Program
+from egraph_xla.mlir.signature import ALIASES, HloSignature
 
 _CHUNK_BYTES = 1 << 26
 

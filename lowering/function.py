@@ -7,14 +7,13 @@ from typing import Any
 from jaxlib.mlir import ir
 
 from egraph_xla.ir.graph import CAPTURE, NO_ORIGIN, OPAQUE, PARAMETER, RESULT, ROOT, STRUCTURAL, Graph, Node
-from egraph_xla.ir.placement import Placement
 from egraph_xla.ir.types import UNMODELLED
 from egraph_xla.lowering.encode import concatenate, encode, fusion_barrier
-from egraph_xla.lowering.locations import location_of
-from egraph_xla.lowering.symbols import copy_symbols
+from egraph_xla.lowering.placement import Placement
 from egraph_xla.lowering.workarounds import clamp_nested_slices, updates_to_store
-from egraph_xla.readers.attributes import dict_of
-from egraph_xla.readers.function import Origin
+from egraph_xla.mlir.attributes import dict_of
+from egraph_xla.mlir.locations import Origin, location_of
+from egraph_xla.mlir.symbols import copy_symbols
 
 
 def write_module(graph: Graph, origins: Sequence[Origin], entry: Any, source: Any, target: str) -> Any:

@@ -15,7 +15,7 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
 
-from egraph_xla import xla
+from egraph_xla.mlir import xla
 
 xla.hide_from_tracebacks(__file__)
 

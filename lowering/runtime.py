@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from egraph_xla import xla
 from egraph_xla.errors import OptimizationError
 from egraph_xla.ir.types import Array
+from egraph_xla.mlir import xla
 
 
 def device_for(target: str) -> Any:

@@ -11,8 +11,8 @@ from egraph_xla.costs.work import is_kernel
 from egraph_xla.ir.dtypes import DTYPES, integer_range
 from egraph_xla.ir.graph import OPAQUE, RESULT, STRUCTURAL, Graph, Node
 from egraph_xla.lowering.encode import scalar
+from egraph_xla.mlir.attributes import tensor_type
 from egraph_xla.ops.contraction import as_matrices
-from egraph_xla.readers.attributes import tensor_type
 
 _VIEWS = frozenset(f"stablehlo.{name}" for name in ("reshape", "transpose", "slice", "broadcast_in_dim", "convert"))
 _FREE_IN_MEMORY = ("Reshape", "Transpose")

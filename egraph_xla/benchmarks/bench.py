@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
-from egraph_xla.cache import versions
 from egraph_xla.errors import Error
 from egraph_xla.measuring.session import Session, ratio, runnable_text
+from egraph_xla.measuring.versions import versions
+from egraph_xla.mlir.program import Program
 from egraph_xla.pipeline import optimize_program
 from egraph_xla.readers.arguments import check_arguments
-from egraph_xla.readers.program import Program, Source, load
+from egraph_xla.readers.program import Source, load
 from egraph_xla.report import Report
-from egraph_xla.settings import PathLike, make_settings
+from egraph_xla.search.settings import PathLike, make_settings
 
 
 @dataclass

@@ -1,19 +1,17 @@
 """Saturates random programs with all rules together, and tests every node that any rule adds to any class."""
 
 from collections.abc import Iterator, Sequence
+from random import Random
 from typing import NamedTuple
 
-import hypothesis
 import numpy as np
-from hypothesis import strategies
 
 from egraph_xla.checking import values
-from egraph_xla.checking.cases import Case
 from egraph_xla.checking.counterexamples import Refuter
 from egraph_xla.checking.programs import random_case
 from egraph_xla.checking.trial import Trial
 from egraph_xla.language.rules import Rule
-from egraph_xla.saturation.applier import Limits
+from egraph_xla.search.saturation.applier import Limits
 
 _BATCH = 25
 _ROUNDS = 6
@@ -25,24 +23,9 @@ class Batch(NamedTuple):
     findings: dict[str, str]  # by the name of the rule at fault
 
 
-def draw_cases(count: int, seed: int) -> list[Case]:
-    cases: list[Case] = []
-
-    # Hypothesis supplies a generator for each program. Left to make each choice, it favours tiny programs.
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=count, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
-    )
-    @hypothesis.given(strategies.randoms(use_true_random=True).map(random_case))
-    def collect(case: Case) -> None:
-        cases.append(case)
-
-    collect()
-    return cases
-
-
 def audit(rules: Sequence[Rule], count: int, seed: int = 0, loose_tier: str = "standard") -> Iterator[Batch]:
-    cases, random = draw_cases(count, seed), np.random.default_rng(seed)
+    draw, random = Random(seed), np.random.default_rng(seed)
+    cases = [random_case(draw) for _ in range(count)]
     for start in range(0, len(cases), _BATCH):
         batch = cases[start : start + _BATCH]
         trial = Trial(batch, rules, Limits(_ROUNDS, 150 * _BATCH, 20 * _BATCH))

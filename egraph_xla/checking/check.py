@@ -11,13 +11,13 @@ from egraph_xla.checking.counterexamples import Refuter
 from egraph_xla.checking.lint import lint
 from egraph_xla.checking.trial import Instance, Trial
 from egraph_xla.checking.variants import exhaustive_variants, variants
-from egraph_xla.choices import TIERS
 from egraph_xla.language import library
 from egraph_xla.language.files import RuleFile
 from egraph_xla.language.rules import Rule
 from egraph_xla.language.syntax import Form, Problem
-from egraph_xla.saturation.applier import Limits
-from egraph_xla.settings import PathLike, as_paths
+from egraph_xla.options import TIERS
+from egraph_xla.search.saturation.applier import Limits
+from egraph_xla.search.settings import PathLike, as_paths
 
 # Shared among a file's rules, so that a file takes some seconds however many it has.
 _MUTANTS_PER_FILE, _MOST_MUTANTS = 500, 300

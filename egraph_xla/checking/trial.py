@@ -10,9 +10,9 @@ from egraph_xla.ir.types import Array, TensorType
 from egraph_xla.language.rules import Relation, Rule
 from egraph_xla.language.terms import Reject, Term
 from egraph_xla.ops import ShapeError, evaluate
-from egraph_xla.saturation.applier import Claim, Limits
-from egraph_xla.saturation.egraph import EGraph, ENode, lineage
-from egraph_xla.saturation.runner import saturate
+from egraph_xla.search.saturation.applier import Claim, Limits
+from egraph_xla.search.saturation.egraph import EGraph, ENode, lineage
+from egraph_xla.search.saturation.runner import saturate
 
 Values = dict[int, Array]  # by e-class
 

@@ -7,8 +7,8 @@ from egraph_xla.benchmarks import records
 from egraph_xla.benchmarks.bench import Measurement, bench
 from egraph_xla.cli.common import optimizer_options, write_output
 from egraph_xla.errors import Error, InputError
-from egraph_xla.progress import progress_bar
 from egraph_xla.readers.files import programs_in
+from egraph_xla.system.progress import progress_bar
 
 _WRITERS = {"table": records.as_table, "json": records.as_json, "csv": records.as_csv}
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from egraph_xla.atomic import replacing
 from egraph_xla.errors import Error
+from egraph_xla.system.atomic import replacing
 
 _OPTIONS = (
     "numerics",

@@ -10,9 +10,9 @@ from importlib import import_module
 from pathlib import Path
 
 import egraph_xla
-from egraph_xla.choices import FORMAT_OF_SUFFIX, MEMORY_LIMIT, TARGETS, TIERS, TIME_LIMIT, TUNE_BUDGET
 from egraph_xla.errors import Error
-from egraph_xla.pools import PARSERS, SEARCHERS
+from egraph_xla.options import FORMAT_OF_SUFFIX, MEMORY_LIMIT, TARGETS, TIERS, TIME_LIMIT, TUNE_BUDGET
+from egraph_xla.system.pools import PARSERS, SEARCHERS
 
 
 def _positive(text: str) -> float:

@@ -2,12 +2,13 @@
 
 import argparse
 
+from egraph_xla.checking.audit import audit
 from egraph_xla.checking.check import rule_checks
 from egraph_xla.explaining.text import table
 from egraph_xla.language import library
 from egraph_xla.language.reference import reference
-from egraph_xla.progress import progress_bar
-from egraph_xla.settings import make_settings
+from egraph_xla.search.settings import make_settings
+from egraph_xla.system.progress import progress_bar
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -49,8 +50,6 @@ def _check(arguments: argparse.Namespace) -> int:
 
 
 def _audit(arguments: argparse.Namespace) -> int:
-    from egraph_xla.checking.audit import audit  # only this command needs Hypothesis
-
     rules = make_settings(arguments.numerics, "cpu", arguments.paths, arguments.disable, arguments.enable).rules()
     programs = claims = 0
     at_fault: set[str] = set()

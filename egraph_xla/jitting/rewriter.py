@@ -9,16 +9,16 @@ import jax
 import numpy as np
 from jaxlib.mlir import ir
 
-from egraph_xla.choices import TARGETS
 from egraph_xla.errors import OptimizationError
 from egraph_xla.ir.types import Array, type_of
 from egraph_xla.jitting.sharing import optimize_once
-from egraph_xla.lowering.symbols import copy_symbols
+from egraph_xla.mlir.attributes import dict_of
+from egraph_xla.mlir.program import Program
+from egraph_xla.mlir.symbols import copy_symbols
+from egraph_xla.options import TARGETS
 from egraph_xla.readers.arguments import argument_types
-from egraph_xla.readers.attributes import dict_of
-from egraph_xla.readers.program import Program
 from egraph_xla.report import Report
-from egraph_xla.settings import make_settings
+from egraph_xla.search.settings import make_settings
 
 _TARGET_OF_PLATFORM = {"cpu": "cpu", "cuda": "gpu", "rocm": "gpu", "gpu": "gpu"}
 

@@ -1,21 +1,26 @@
 """Optimizes a program once: for this machine, through the cache, and for a cluster, through its key-value store."""
 
 import contextlib
+import functools
 import hashlib
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 from jaxlib.mlir import ir
 
-from egraph_xla import cache, xla
 from egraph_xla.ir.types import Array
+from egraph_xla.language.library import BUILT_IN
 from egraph_xla.lowering.formats import bytecode
+from egraph_xla.measuring.versions import versions
+from egraph_xla.mlir import xla
+from egraph_xla.mlir.program import Program
 from egraph_xla.pipeline import optimize_program
-from egraph_xla.readers.program import Program
 from egraph_xla.report import Report
-from egraph_xla.settings import Settings
+from egraph_xla.search.settings import Settings
+from egraph_xla.system import cache
 
 _CLUSTER_MILLISECONDS = 600_000
 _LARGEST_CACHED = 1 << 28  # bytes; storing and loading an entry takes several times its size in memory
@@ -29,7 +34,7 @@ def optimize_once(
     program.module.operation.write_bytecode(file=source)
     # Tuning chose for one device and one set of arguments.
     device = jax.local_devices()[0].device_kind if settings.tune_budget else ""
-    key = cache.key_of(source.hash.digest(), settings, program.name, program.has_all_shardings, device)
+    key = _key_of(source.hash.digest(), settings, program.name, program.has_all_shardings, device)
     entry, cluster = cache.get(key), xla.cluster_client()
     cached = entry is not None
     if entry is None:
@@ -43,6 +48,21 @@ def optimize_once(
     report = Report.from_json(report_text)
     report.cached, report.seconds = cached, time.monotonic() - started
     return ir.Module.parse(module, program.module.context), report
+
+
+def _key_of(program: bytes, settings: Settings, *more: object) -> str:
+    """Limits are left out: a result that a limit cut short is not stored. Nor do the paths of rule files matter."""
+    rules = [(rule.path.name, rule.tier, rule.text) for rule in settings.rule_texts]
+    options = settings._replace(rule_texts=(), time_limit=0, memory_limit=0)
+    return cache.digest(program, rules, options, versions(), _code_digest(), *more)
+
+
+@functools.cache
+def _code_digest() -> str:
+    """A checkout changes without its version number."""
+    package = Path(__file__).parent.parent
+    sources = sorted({*package.rglob("*.py"), *package.glob("lowering/*.py"), *BUILT_IN.rglob("*.egg")})
+    return cache.digest(*(path.read_bytes() for path in sources))
 
 
 class _Digest:

@@ -8,11 +8,11 @@ from typing import Any
 
 import jax
 
-from egraph_xla import xla
-from egraph_xla.choices import MEMORY_LIMIT, TIME_LIMIT, TUNE_BUDGET
 from egraph_xla.jitting.rewriter import FunctionRewriter
 from egraph_xla.lowering import primitive
-from egraph_xla.settings import PathLike
+from egraph_xla.mlir import xla
+from egraph_xla.options import MEMORY_LIMIT, TIME_LIMIT, TUNE_BUDGET
+from egraph_xla.search.settings import PathLike
 
 xla.hide_from_tracebacks(__file__)
 

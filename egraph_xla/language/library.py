@@ -7,11 +7,11 @@ from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
-from egraph_xla.choices import TIERS
 from egraph_xla.errors import RuleError
 from egraph_xla.language.expressions import suggestion
 from egraph_xla.language.files import RuleFile
 from egraph_xla.language.rules import Rule
+from egraph_xla.options import TIERS
 
 BUILT_IN = Path(str(resources.files("egraph_xla.rules"))).resolve()
 _PRELUDE = BUILT_IN / "prelude.egg"

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxlib.mlir import ir
 
-from egraph_xla import xla
 from egraph_xla.ir.dtypes import float_info, is_inexact, name_of
 from egraph_xla.ir.types import Array
-from egraph_xla.readers import attributes
+from egraph_xla.mlir import attributes, xla
 
 _NARROW = r"(?<=[x<])(?:f32|f16|bf16)(?=>)"
 _NARROW_CONSTANT = re.compile(rf"dense<[^>]*> : tensor<[\dx]*(?:complex<)?{_NARROW}>>?")

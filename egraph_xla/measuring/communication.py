@@ -6,13 +6,13 @@ from collections import Counter
 
 import jax
 
-from egraph_xla import xla
 from egraph_xla.lowering.formats import bytecode, runnable_copy
 from egraph_xla.measuring.tuner import Candidate, Search
-from egraph_xla.outcome import Variation
-from egraph_xla.readers.program import Program
+from egraph_xla.mlir import xla
+from egraph_xla.mlir.program import Program
 from egraph_xla.report import Report
-from egraph_xla.worker import Worker, WorkerFailure
+from egraph_xla.search.outcome import Variation
+from egraph_xla.system.worker import Worker, WorkerFailure
 
 _MOST_DEVICES = 64
 _MOST_OPS = 10_000

@@ -13,10 +13,10 @@ from egraph_xla.ir.types import UNMODELLED, Array
 from egraph_xla.lowering.formats import runnable_copy, stablehlo_text
 from egraph_xla.measuring import device
 from egraph_xla.measuring.accuracy import tolerance
+from egraph_xla.mlir.program import Program
+from egraph_xla.mlir.signature import ALIASES
 from egraph_xla.readers.arguments import argument_types
-from egraph_xla.readers.program import Program
-from egraph_xla.readers.signature import ALIASES
-from egraph_xla.worker import Pool, Worker, WorkerFailure
+from egraph_xla.system.worker import Pool, Worker, WorkerFailure
 
 # The user's own process may hold most of a GPU's memory already.
 _DEVICES = {

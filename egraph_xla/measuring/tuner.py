@@ -7,17 +7,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from egraph_xla import cache
 from egraph_xla.costs.constants import built_in_constants
 from egraph_xla.errors import Error
 from egraph_xla.ir.graph import Graph
 from egraph_xla.ir.types import Array
 from egraph_xla.measuring.session import Ratio, Session, ratio, runnable_text
-from egraph_xla.outcome import Outcome, Variation
-from egraph_xla.progress import progress_bar
-from egraph_xla.readers.program import Program
+from egraph_xla.measuring.versions import versions
+from egraph_xla.mlir.program import Program
 from egraph_xla.report import Report
-from egraph_xla.settings import Settings
+from egraph_xla.search.outcome import Outcome, Variation
+from egraph_xla.search.settings import Settings
+from egraph_xla.system import cache
+from egraph_xla.system.progress import progress_bar
 
 _MARGIN = 1.02  # a challenger's whole interval must lie above 1, and its median above this
 _SCREENING, _FINAL = (11, 0.8), (21, 2.5)  # rounds and seconds of a race
@@ -119,9 +120,7 @@ class _Tuner:
         self._started = time.monotonic()
         log["device"] = session.describe()
         log["measured"], log["finite_results"] = True, session.load("input").finite
-        self._context = cache.digest(
-            log["device"], cache.versions(), session.text, *(a.tobytes() for a in inputs or ())
-        )
+        self._context = cache.digest(log["device"], versions(), session.text, *(a.tobytes() for a in inputs or ()))
         self._best, self._best_name, self._best_text = input, "input", session.text
         self._texts = {session.text}
 

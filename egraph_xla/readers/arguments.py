@@ -10,8 +10,8 @@ import numpy as np
 from egraph_xla.errors import InputError
 from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.ir.types import Array, TensorType
-from egraph_xla.readers.attributes import tensor_type
-from egraph_xla.readers.program import Program
+from egraph_xla.mlir.attributes import tensor_type
+from egraph_xla.mlir.program import Program
 
 
 def argument_types(program: Program) -> list[TensorType]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from jaxlib.mlir import ir
 
 from egraph_xla.errors import OptimizationError
-from egraph_xla.limits import MAX_NESTING, MAX_OPS
+from egraph_xla.system.limits import MAX_NESTING, MAX_OPS
 
 
 def check_nesting(depth: int) -> None:

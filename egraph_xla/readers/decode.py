@@ -9,8 +9,8 @@ from jaxlib.mlir.dialects import stablehlo
 from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import is_float, is_inexact
 from egraph_xla.ir.types import TensorType
+from egraph_xla.mlir import attributes
 from egraph_xla.ops import OPS
-from egraph_xla.readers import attributes
 from egraph_xla.readers.site import Site, Unmodelled, combiner, combiner_from_identity, need, region_formula
 
 # Larger constants stay in MLIR, where they are never copied or hashed.

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from egraph_xla.errors import InputError
-from egraph_xla.limits import MAX_INPUT_BYTES
+from egraph_xla.system.limits import MAX_INPUT_BYTES
 
 STANDARD_INPUT = Path("-")
 _CHUNK = 1 << 24

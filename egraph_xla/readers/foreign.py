@@ -8,10 +8,9 @@ from jax.extend import mlir as extend_mlir
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
-from egraph_xla import xla
 from egraph_xla.ir.types import Array
-from egraph_xla.readers import ordering, protobuf
-from egraph_xla.readers.signature import HloSignature, flatten_aliases
+from egraph_xla.mlir import ordering, protobuf, xla
+from egraph_xla.mlir.signature import HloSignature, flatten_aliases
 from egraph_xla.readers.unfuse import remove_compiler_ops
 
 MLIR_MAGIC = b"ML\xefR"

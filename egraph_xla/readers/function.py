@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from egraph_xla.errors import OptimizationError
 from egraph_xla.ir.graph import (
@@ -25,8 +25,9 @@ from egraph_xla.ir.graph import (
     innermost,
 )
 from egraph_xla.ir.types import UNMODELLED
+from egraph_xla.mlir import attributes
+from egraph_xla.mlir.locations import Origin
 from egraph_xla.ops import ShapeError
-from egraph_xla.readers import attributes
 from egraph_xla.readers.calls import Callees, check_nesting, check_size
 from egraph_xla.readers.decode import DECODERS
 from egraph_xla.readers.loops import count_trips
@@ -37,11 +38,6 @@ _EFFECTFUL = re.compile(
     r"(?!stablehlo\.|chlo\.).*|stablehlo\.(custom_call|composite|infeed|outfeed|send|recv|rng|after_all"
     r"|async_.*|all_.*|collective_.*|reduce_scatter|cross-replica-sum)"
 )
-
-
-class Origin(NamedTuple):
-    op: Any
-    calls: tuple[Any, ...]  # the inlined calls that lead to it, outermost first
 
 
 @dataclass

@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,16 +10,14 @@ import numpy as np
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
-from egraph_xla import xla
 from egraph_xla.errors import InputError
-from egraph_xla.ir.types import Array
-from egraph_xla.limits import MAX_NESTING
-from egraph_xla.pools import PARSERS
+from egraph_xla.mlir import xla
+from egraph_xla.mlir.payloads import cut_out
+from egraph_xla.mlir.program import Program
 from egraph_xla.readers import files, foreign
-from egraph_xla.readers.attributes import dict_of
-from egraph_xla.readers.payloads import Payloads, cut_out
-from egraph_xla.readers.signature import HloSignature
-from egraph_xla.worker import Handover, WorkerFailure
+from egraph_xla.system.limits import MAX_NESTING
+from egraph_xla.system.pools import PARSERS
+from egraph_xla.system.worker import Handover, WorkerFailure
 
 Source: TypeAlias = str | bytes | os.PathLike[str] | jax.stages.Lowered | jax.export.Exported
 
@@ -28,33 +25,6 @@ _PARSER_SECONDS = 600
 _PARSER_BYTES = 16 << 30
 _HLO_START = re.compile(rb"(?s)(?:\s|//[^\n]*\n|/\*.*?\*/)*+(?:HloModule\b|ENTRY\b|(?!module\b)%?[\w.-]+\s*[({])")
 _NOT_A_BRACKET = re.compile(rb'(?:"(?:[^"\\\n]++|\\.)*+"|//[^\n]*|->|[<>]=|[^][(){}<>"/-]++|["/-])++')
-
-
-@dataclass
-class Program:
-    name: str
-    module: Any
-    has_locations: bool = True
-    signature: HloSignature | None = None
-    arguments: list[Array] | None = None  # those stored in an HloSnapshot
-    has_all_shardings: bool = True  # not so for a part of a larger program
-    payloads: Payloads = field(default_factory=dict)  # huge constants, for which the module has stand-ins
-    warnings: tuple[str, ...] = ()  # of what reading could not keep
-
-    @property
-    def entry(self) -> Any:
-        functions = [view.operation for view in self.module.body if view.operation.name == "func.func"]
-        functions = [function for function in functions if len(function.regions[0].blocks)]
-        public = [f for f in functions if "private" not in str(dict_of(f).get("sym_visibility"))]
-        found = [f for f in functions if f.attributes["sym_name"].value == "main"] or public or functions
-        if len(found) != 1 or len(found[0].regions[0].blocks) != 1:
-            raise InputError(f"{self.name}: found no function `main` of one block to optimize")
-        return found[0]
-
-    def count(self, attribute: str) -> int:
-        """How many "partitions" or "replicas" the module is for."""
-        found = dict_of(self.module.operation).get(f"mhlo.num_{attribute}")
-        return int(found.value) if isinstance(found, ir.IntegerAttr) else 1
 
 
 def load(source: Source) -> Program:

@@ -7,9 +7,9 @@ import numpy as np
 
 from egraph_xla.ir.graph import GraphBuilder, Node
 from egraph_xla.ir.types import UNMODELLED, Literal, TensorType
+from egraph_xla.mlir import attributes
 from egraph_xla.ops import evaluate, infer
 from egraph_xla.ops.reduction import COMBINERS, identity
-from egraph_xla.readers import attributes
 
 _IN_FORMULAS = {"value", "comparison_direction", "compare_type"}
 

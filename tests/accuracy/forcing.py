@@ -6,17 +6,17 @@ from functools import cache
 from jaxlib.mlir import ir
 
 from egraph_xla.costs.model import CostModel
-from egraph_xla.extraction.extract import cheapest
-from egraph_xla.extraction.problem import Preferences, Problem
-from egraph_xla.extraction.scopes import Classes
 from egraph_xla.lowering.formats import stablehlo_text
 from egraph_xla.pipeline import lowered
 from egraph_xla.readers.function import read_function
 from egraph_xla.readers.program import load
-from egraph_xla.saturation.applier import Limits
-from egraph_xla.saturation.egraph import lineage
-from egraph_xla.saturation.runner import saturate
-from egraph_xla.settings import make_settings
+from egraph_xla.search.extraction.extract import cheapest
+from egraph_xla.search.extraction.problem import Preferences, Problem
+from egraph_xla.search.extraction.scopes import Classes
+from egraph_xla.search.saturation.applier import Limits
+from egraph_xla.search.saturation.egraph import lineage
+from egraph_xla.search.saturation.runner import saturate
+from egraph_xla.search.settings import make_settings
 
 _LIMITS = Limits(rounds=12, nodes=1500, nodes_per_rule=300)
 

@@ -12,12 +12,12 @@ from jax import lax
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from egraph_xla import xla
 from egraph_xla.checking import oracle, values
 from egraph_xla.checking.cases import graph_of
 from egraph_xla.checking.programs import random_case
 from egraph_xla.ir.dtypes import DTYPES, is_inexact
-from egraph_xla.worker import Pool, WorkerFailure
+from egraph_xla.mlir import xla
+from egraph_xla.system.worker import Pool, WorkerFailure
 from tests.differential import tracing
 from tests.support import module_of
 

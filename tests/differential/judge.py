@@ -13,12 +13,12 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
 
 import egraph_xla
-from egraph_xla import xla
-from egraph_xla.choices import TIERS
 from egraph_xla.costs.constants import built_in_constants
 from egraph_xla.ir.dtypes import float_info, is_inexact
-from egraph_xla.readers.attributes import printed_alone
-from egraph_xla.worker import WorkerFailure
+from egraph_xla.mlir import xla
+from egraph_xla.mlir.attributes import printed_alone
+from egraph_xla.options import TIERS
+from egraph_xla.system.worker import WorkerFailure
 from tests.differential import batches
 
 

@@ -7,8 +7,8 @@ from jax import lax
 
 from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import DTYPES, float_info, is_inexact
+from egraph_xla.mlir.attributes import mlir_name
 from egraph_xla.ops.reduction import initial_value
-from egraph_xla.readers.attributes import mlir_name
 
 LAX_NAMES = {
     "Subtract": "sub", "Multiply": "mul", "Divide": "div", "Remainder": "rem", "Power": "pow", "Negate": "neg",

@@ -1,0 +1,12 @@
+"""What a stored timing or result was made with."""
+
+from functools import cache
+from importlib import metadata
+
+import egraph_xla
+
+
+@cache
+def versions() -> dict[str, str]:
+    libraries = {name: metadata.version(name) for name in ("jax", "jaxlib", "egglog", "highspy", "numpy")}
+    return {"egraph_xla": egraph_xla.__version__, **libraries}

@@ -1,0 +1,1 @@
+"""MLIR and HLO as data, and every call into a private part of jaxlib."""

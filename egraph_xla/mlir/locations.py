@@ -1,0 +1,43 @@
+"""Source locations of inlined ops, and the user's own line within them."""
+
+import re
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from jaxlib.mlir import ir
+
+_FILE_LINE = re.compile(r'"((?:[^"\\]|\\.)+)":(\d+):\d+')
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+
+
+class Origin(NamedTuple):
+    op: Any
+    calls: tuple[Any, ...]  # the inlined calls that lead to it, outermost first
+
+
+def location_of(origin: Origin) -> Any:
+    """The op's location within its callers. Names join with a slash, as XLA's inliner joins them."""
+    location = origin.op.location
+    for call in reversed(origin.calls):
+        caller = call.location
+        if isinstance(location, ir.NameLoc) and isinstance(caller, ir.NameLoc):
+            stack = _called_from(location.child_loc, caller.child_loc)
+            location = ir.Location.name(f"{caller.name_str}/{location.name_str}", stack)
+        else:
+            location = _called_from(location, caller)
+    return location
+
+
+def _called_from(callee: Any, caller: Any) -> Any:
+    if isinstance(callee, ir.UnknownLoc) or isinstance(caller, ir.UnknownLoc):
+        return caller if isinstance(callee, ir.UnknownLoc) else callee
+    return ir.Location.callsite(callee, [caller])
+
+
+def source_line(origin: Origin, input_name: str) -> str:
+    """Such as "model.py:42": the innermost frame outside installed libraries."""
+    frames = [(PurePath(path), line) for path, line in _FILE_LINE.findall(str(location_of(origin)))]
+    own = [(path, line) for path, line in frames if _LIBRARY_FOLDERS.isdisjoint(path.parts)]
+    for path, line in own or frames:
+        return f"{PurePath(input_name).name if path.name == '-' else path.name}:{line}"
+    return PurePath(input_name).name

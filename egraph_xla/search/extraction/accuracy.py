@@ -1,0 +1,46 @@
+"""New nodes that are equal to the old on paper, but that XLA would compute less accurately."""
+
+from egraph_xla.costs.drift import Drift, asks_for_precision, drift, rounding
+from egraph_xla.ir.dtypes import is_inexact
+from egraph_xla.ops.contraction import HARMLESS_CHAIN
+from egraph_xla.search.saturation.egraph import EGraph, ENode
+
+_VIEWS = ("Reshape", "Transpose", "BroadcastInDim", "Slice", "Convert")
+
+
+def new_products_with_masks(egraph: EGraph) -> set[ENode]:
+    """XLA may turn a product with a mask of zeros and ones into a select, which forgets that 0 * NaN is NaN."""
+    masks: set[int] = set()
+    for node in egraph.nodes:
+        if node.op in _VIEWS and (node.args[0] in masks or egraph.terms[node.args[0]].type.dtype == "pred"):
+            masks.add(node.eclass)
+    return {
+        node
+        for node in egraph.nodes
+        if node.rule and node.op in ("Multiply", "DotGeneral") and is_inexact(node.type.dtype)
+        if not masks.isdisjoint(node.args)
+    }
+
+
+def drifting_sums(egraph: EGraph, target: str) -> set[ENode]:
+    """The new sums that drift further than a short chain, and than the sums of the input that they descend from."""
+    written: dict[ENode, frozenset[Drift]] = {}
+    found, keeps_precision = set(), asks_for_precision(egraph.graph)
+    for node in egraph.nodes:
+        own = drift(node.op, egraph.types(node.args), node.attrs, target, keeps_precision)
+        if node.rule:
+            written[node] = frozenset[Drift]().union(*(written.get(cause, ()) for cause in node.causes))
+            wanted = egraph.graph.nodes[node.anchor].type.dtype  # a rule may add in a wider type than that
+            dtype = wanted if is_inexact(wanted) else node.type.dtype
+            if own and _drifts_further(own, written[node], HARMLESS_CHAIN * rounding(dtype)):
+                found.add(node)
+        elif own:
+            written[node] = frozenset({own})
+    return found
+
+
+def _drifts_further(new: Drift, written: frozenset[Drift], harmless: float) -> bool:
+    """A long chain in the input excuses one in the same kernel only, since some versions of XLA break it up."""
+    excuses = [old.in_order if old.kernel == new.kernel else min(old.in_order, 2 * harmless) for old in written]
+    allowed = harmless + max(excuses, default=0.0) + max([old.in_operands for old in written], default=0.0)
+    return new.in_order + new.in_operands > allowed

@@ -1,0 +1,93 @@
+"""From a graph to a cheaper graph: saturation, then extraction. This is what the worker process runs."""
+
+import gc
+import math
+from typing import NamedTuple
+
+from egraph_xla.costs.model import CostModel, total_work
+from egraph_xla.ir.graph import Graph
+from egraph_xla.language.rules import Rule
+from egraph_xla.report import RuleReport
+from egraph_xla.search.extraction.extract import extract
+from egraph_xla.search.extraction.problem import Preferences
+from egraph_xla.search.outcome import Outcome, Variation
+from egraph_xla.search.saturation.applier import Limits, RuleRecord
+from egraph_xla.search.saturation.runner import Saturation, saturate
+from egraph_xla.search.settings import Settings
+from egraph_xla.system.limits import part_way
+from egraph_xla.system.worker import send_progress
+
+# Shares of the time. Extraction takes longer than saturation did, and is of no use unless it ends.
+_ROUNDS_SHARE, _SATURATION_SHARE = 0.25, 0.35
+
+
+class _Saturated(NamedTuple):
+    graph: Graph
+    settings: Settings
+    saturation: Saturation
+
+
+_kept_for_tuning: list[_Saturated] = []
+
+
+def search(
+    graph: Graph, settings: Settings, variation: Variation, deadline: float = math.inf, rounds: int | None = None
+) -> Outcome:
+    # The e-graph is millions of long-lived objects and no garbage, so collecting meanwhile only costs time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        saturation = _saturate(graph, settings, deadline, rounds)
+        send_progress("extracting")
+        return _extract(saturation, settings, variation, deadline)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _saturate(graph: Graph, settings: Settings, deadline: float, rounds: int | None) -> Saturation:
+    if _kept_for_tuning and _kept_for_tuning[0][:2] == (graph, settings):
+        return _kept_for_tuning[0].saturation
+    limits = Limits.for_graph(graph)._replace(
+        deadline=part_way(deadline, _ROUNDS_SHARE), late_deadline=part_way(deadline, _SATURATION_SHARE)
+    )
+    limits = limits if rounds is None else limits._replace(rounds=rounds)
+    saturation = saturate(graph, settings.rules(), limits, CostModel(settings.constants), send_progress)
+    _kept_for_tuning[:] = [_Saturated(graph, settings, saturation)] if settings.tune_budget else []
+    return saturation
+
+
+def _extract(saturation: Saturation, settings: Settings, variation: Variation, deadline: float) -> Outcome:
+    egraph = saturation.egraph
+    model = CostModel(settings.constants | dict(variation.constants))
+    preferences = Preferences(
+        premium=variation.premium or Preferences().premium,
+        banned=variation.banned,
+        may_communicate=variation.may_communicate,
+        numerics=settings.numerics,
+        target=settings.target,
+    )
+    graph, found, hurried = extract(egraph, model, preferences, deadline)
+    work = total_work(egraph.graph), total_work(graph)
+    used = {name for difference in found for name in difference.rules}
+    return Outcome(
+        graph=graph,
+        differences=found,
+        rules=[_rule_report(rule, record, rule.name in used) for rule, record in saturation.records.items()],
+        stop_reason="time limit" if hurried else saturation.stop_reason,
+        rounds=saturation.rounds,
+        egraph_nodes=len(egraph.nodes),
+        nanoseconds=model.price(work[1]),
+        work=work,
+    )
+
+
+def _rule_report(rule: Rule, record: RuleRecord, used: bool) -> RuleReport:
+    matches = record.applied + record.too_costly
+    refusals = (f"{guard} refused {count}" for guard, count in record.failed_guards.most_common(3))
+    statuses = {"failed": record.fault, "stopped by a limit": record.limited, "used": used, "lost on cost": matches}
+    status = next((status for status, holds in statuses.items() if holds), "never matched")
+    file = f"{rule.path.parent.name}/{rule.path.name}" if rule.built_in else str(rule.path)
+    return RuleReport(
+        rule.name, f"{file}:{rule.source.line}", status, matches, record.seconds, record.fault or "; ".join(refusals)
+    )

@@ -1,0 +1,211 @@
+"""What happens to each match: its guards run, and its claims enter the e-graph, within the limits."""
+
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from egraph_xla.costs.model import CostModel
+from egraph_xla.ir.graph import Graph
+from egraph_xla.ir.types import Number
+from egraph_xla.language.expressions import Bindings
+from egraph_xla.language.rules import Relation, Rule
+from egraph_xla.language.terms import Reject, Term, splat
+from egraph_xla.ops import ShapeError
+from egraph_xla.search.saturation.egraph import EGraph, ENode, Fact, Row
+from egraph_xla.search.saturation.engine import Match
+from egraph_xla.search.saturation.pruning import Pruner
+
+_LARGEST_GROUP = 64
+
+
+class Limits(NamedTuple):
+    rounds: int
+    nodes: int
+    nodes_per_rule: int
+    deadline: float = math.inf
+    late_deadline: float = math.inf
+
+    @staticmethod
+    def for_graph(graph: Graph) -> "Limits":
+        """In proportion to the program, so that its last layers get as much as its first."""
+        return Limits(rounds=32, nodes=8000 + 12 * len(graph.nodes), nodes_per_rule=2000 + 3 * len(graph.nodes))
+
+
+@dataclass
+class RuleRecord:
+    matches: int = 0  # of its pattern
+    applied: int = 0
+    too_costly: int = 0
+    added: int = 0
+    seconds: float = 0.0
+    limited: bool = False
+    failed_guards: Counter[str] = field(default_factory=Counter)
+    fault: str = ""
+    fault_at: ENode | None = None
+
+
+class Claim(NamedTuple):
+    """What one action of a rule said: that two terms are equal, or that a fact holds of its arguments."""
+
+    rule: Rule
+    relation: Relation | None
+    arguments: tuple[Any, ...]
+
+
+Observer = Callable[[Claim, tuple[ENode, ...], EGraph], None]  # also given the nodes that matched
+
+
+class Applier:
+    def __init__(
+        self,
+        egraph: EGraph,
+        rules: Sequence[Rule],
+        limits: Limits,
+        model: CostModel | None,
+        on_claim: Observer | None,
+    ) -> None:
+        self._egraph, self.records = egraph, {rule: RuleRecord() for rule in rules}
+        self._rules, self._limits, self._on_claim = rules, limits, on_claim
+        self._pruner = Pruner(egraph, model) if model else None
+        self.still_growing: list[RuleRecord] = []
+        self.ran_out_of_time = False
+        self._current: ENode | None = None
+        self._seen: set[Match] = set()
+        self._fan_outs: Counter[tuple[Rule, ENode]] = Counter()
+
+    def exhausted(self, late: bool = False) -> str:
+        if time.monotonic() > (self._limits.late_deadline if late else self._limits.deadline):
+            self.ran_out_of_time = True
+            return "time limit"
+        return "node limit" if not late and len(self._egraph.nodes) > self._limits.nodes else ""
+
+    def apply_all(self, matches: Iterable[Match]) -> None:
+        self.still_growing = []
+        for number, own in groupby(matches, itemgetter(0)):
+            rule, started = self._rules[number], time.perf_counter()
+            record = self.records[rule]
+            added = record.added
+            try:
+                self._apply_rule(rule, record, [match for match in own if match not in self._seen])
+            except Exception as error:  # the rule's fault, so the rest of the run goes on without it
+                record.fault_at = self._current
+                record.fault = str(error) if isinstance(error, ShapeError) else f"{type(error).__name__}: {error}"
+            record.seconds += time.perf_counter() - started
+            self.still_growing += [record] * (record.added > added)
+
+    def _apply_rule(self, rule: Rule, record: RuleRecord, matches: list[Match]) -> None:
+        self._seen.update(matches)
+        # Late rules cannot feed on their own results, and unroll into many nodes at a time.
+        budget = self._limits.nodes_per_rule * (20 if rule.late else 1)
+        if self._pruner and rule.late and rule.built_in:
+            matches = self._pruner.most_promising(matches, written_only=rule.group is not None)
+        groups: dict[Any, list[tuple[Bindings, tuple[ENode, ...]]]] = defaultdict(list)
+        for match in () if record.fault else matches:
+            rows = [self._egraph.rows[number] for number in match[1:]]
+            causes = tuple([row.node for row in rows])
+            if self._is_spent(causes, rule):
+                continue
+            if record.added > budget or record.matches > 20 * budget or self.exhausted(rule.late):
+                record.limited = True
+                break
+            record.matches += 1
+            self._current = causes[0]
+            bindings = self._bind(rule, rows)
+            if not self._guards_hold(rule, record, bindings):
+                continue
+            if rule.group is None:
+                self._act(rule, record, bindings, causes)
+            else:
+                # Classes of equal depth cannot depend on each other.
+                depth = self._egraph.depths[self._egraph.find(causes[0].eclass)]
+                groups[depth, *(bindings[name] for name in rule.group)].append((bindings, causes))
+        for members in groups.values():
+            for start in range(0, len(members) - 1, _LARGEST_GROUP):
+                self._act_together(rule, record, members[start : start + _LARGEST_GROUP])
+
+    def _is_spent(self, nodes: Iterable[ENode], rule: Rule) -> bool:
+        """A node that is its own operand, such as x * 1 once it is known to be x, offers nothing new."""
+        find = self._egraph.find
+        return any((n.subsumed and rule.built_in) or find(n.eclass) in map(find, n.args) for n in nodes)
+
+    def _bind(self, rule: Rule, rows: list[Row]) -> Bindings:
+        term = self._egraph.term
+        return {
+            name: term(rows[atom].classes[at]) if is_term else rows[atom].attrs[at]
+            for name, atom, at, is_term in rule.variables
+        }
+
+    @staticmethod
+    def _guards_hold(rule: Rule, record: RuleRecord, bindings: Bindings) -> bool:
+        for guard in rule.guards:
+            try:
+                if guard.holds(bindings) is not False:
+                    continue
+            except Reject:
+                pass
+            record.failed_guards[guard.text] += 1
+            return False
+        return True
+
+    def _act_together(self, rule: Rule, record: RuleRecord, members: list[tuple[Bindings, tuple[ENode, ...]]]) -> None:
+        bindings = {
+            name: value if name in (rule.group or ()) else tuple(member[name] for member, _ in members)
+            for name, value in members[0][0].items()
+        }
+        self._act(rule, record, bindings, tuple(cause for _, causes in members for cause in causes))
+
+    def _act(self, rule: Rule, record: RuleRecord, bindings: Bindings, causes: tuple[ENode, ...]) -> None:
+        if rule.fan_out is not None and self._fan_outs[rule, causes[-1]] >= rule.fan_out:
+            return
+        claims: list[Claim] = []
+        try:
+            for relation, arguments in rule.actions:
+                claims += _claims(rule, relation, [argument(bindings) for argument in arguments])
+        except Reject:
+            record.failed_guards["a helper on the right-hand side"] += 1
+            return
+        if self._pruner and not (rule.late or rule.subsumes):
+            terms = [term for claim in claims for term in claim.arguments if isinstance(term, Term) and term.op]
+            if terms and self._pruner.is_hopeless(terms, causes, rule.built_in):
+                record.too_costly += 1
+                return
+        before = len(self._egraph.nodes)
+        for claim in claims:
+            if self._on_claim:
+                self._on_claim(claim, causes, self._egraph)
+            record.added += self._commit(claim, causes)
+        record.applied += 1
+        record.added += len(self._egraph.nodes) - before
+        causes[0].subsumed |= rule.subsumes
+        if rule.fan_out is not None:
+            self._fan_outs[rule, causes[-1]] += 1
+
+    def _commit(self, claim: Claim, causes: tuple[ENode, ...]) -> bool:
+        """Returns whether a new fact was stored."""
+        egraph, (rule, relation, arguments) = self._egraph, claim
+        if relation:
+            classes = tuple([egraph.add_term(term, rule, causes) for term in arguments[: relation.terms]])
+            return egraph.add_fact(Fact(relation, classes, arguments[relation.terms :]), rule, causes)
+        left = egraph.add_term(arguments[0], rule, causes)
+        if egraph.union(left, egraph.add_term(arguments[1], rule, causes, into=left)):
+            causes[0].rewritten_by.append(rule)
+        return False
+
+
+def _claims(rule: Rule, relation: Relation | None, arguments: list[Any]) -> list[Claim]:
+    if relation:
+        if not all(isinstance(argument, Term) for argument in arguments[: relation.terms]):
+            raise ShapeError(f"`{relation.name}` was given something other than a term")
+        return [Claim(rule, relation, tuple(arguments))]
+    claims = []
+    for left, right in zip(*arguments, strict=True) if isinstance(arguments[0], tuple) else [arguments]:
+        right = splat(right, left.type) if isinstance(right, Number) else right
+        if right.type != left.type:
+            raise ShapeError(f"it changes the shape or type of a value, from {left.type} to {right.type}")
+        claims.append(Claim(rule, None, (left, right)))
+    return claims

@@ -1,0 +1,62 @@
+"""The options of one run, checked and with their files read."""
+
+import math
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from egraph_xla.costs.constants import read_constants
+from egraph_xla.language import library
+from egraph_xla.language.library import RuleText
+from egraph_xla.language.rules import Rule
+from egraph_xla.options import MEMORY_LIMIT, TARGETS, TIERS, TIME_LIMIT, TUNE_BUDGET
+
+PathLike = str | os.PathLike[str]
+
+
+class Settings(NamedTuple):
+    numerics: str
+    target: str
+    rule_texts: tuple[RuleText, ...]
+    disable: tuple[str, ...]
+    enable: tuple[str, ...]
+    constants: dict[str, float]
+    time_limit: float
+    memory_limit: float
+    tune_budget: float  # 0 without tuning
+
+    def rules(self) -> list[Rule]:
+        return library.select(self.numerics, self.rule_texts, self.disable, self.enable)
+
+
+def as_paths(paths: PathLike | Iterable[PathLike] | None) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths or ()]
+
+
+def make_settings(
+    numerics: str = "standard",
+    target: str = "cpu",
+    rules: PathLike | Iterable[PathLike] | None = (),
+    disable: str | Iterable[str] = (),
+    enable: str | Iterable[str] = (),
+    costs: PathLike | None = None,
+    time_limit: float = TIME_LIMIT,
+    memory_limit: float = MEMORY_LIMIT,
+    tune: bool = False,
+    tune_budget: float = TUNE_BUDGET,
+) -> Settings:
+    for name, value, choices in (("numerics", numerics, TIERS), ("target", target, TARGETS)):
+        if value not in choices:
+            raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    for name, amount in (("time_limit", time_limit), ("memory_limit", memory_limit), ("tune_budget", tune_budget)):
+        if not 0 < amount <= math.inf:
+            raise ValueError(f"{name} must be positive, not {amount!r}")
+    off, on = ((names,) if isinstance(names, str) else tuple(names) for names in (disable, enable))
+    texts, constants = library.read_texts(as_paths(rules)), read_constants(target, Path(costs) if costs else None)
+    settings = Settings(
+        numerics, target, texts, off, on, constants, time_limit, memory_limit, tune_budget if tune else 0
+    )
+    if texts or off or on:
+        settings.rules()  # a mistake here is the caller's to fix, not a reason to fall back
+    return settings

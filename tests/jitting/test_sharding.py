@@ -1,0 +1,116 @@
+import os
+import re
+import socket
+import subprocess
+import sys
+from collections import Counter
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax.sharding import Mesh, NamedSharding
+
+import egraph_xla
+from tests.support import ROOT, assert_close, normal, used_rules
+
+
+def collectives(compiled):
+    return Counter(
+        re.findall(
+            r" (all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute)(?:-start)?\(", compiled.as_text()
+        )
+    )
+
+
+def placed(arrays, specs):
+    mesh = Mesh(jax.devices("cpu"), "data")
+    return [
+        jax.make_array_from_callback(a.shape, NamedSharding(mesh, s), a.__getitem__)
+        for a, s in zip(arrays, specs, strict=True)
+    ]
+
+
+def training_step(w, u, x):
+    def loss(w):
+        return (jnp.abs(jnp.tanh(x @ w @ u)) ** 1.5).mean()
+
+    return w - 0.1 * jax.grad(loss)(w)
+
+
+def assert_same_with_no_more_collectives(function, args, **options):
+    fast = egraph_xla.jit(function, strict=True, **options)
+    ours, plain = fast.lower(*args).compile(), jax.jit(function).lower(*args).compile()
+    assert_close(*([shard.data for shard in compiled(*args).addressable_shards] for compiled in (ours, plain)))
+    assert ours.output_shardings.is_equivalent_to(plain.output_shardings, 2)
+    assert collectives(ours) <= collectives(plain)
+    return fast.reports[0]
+
+
+@pytest.mark.parametrize(
+    "specs", [((), (), ("data",)), ((None, "data"), ("data",), ()), (("data",), (), (None, "data"))]
+)
+def test_training_step(specs):
+    args = placed([normal(256, 256) / 16, normal(256, 4) / 16, normal(512, 256)], [jax.P(*spec) for spec in specs])
+    assert assert_same_with_no_more_collectives(training_step, args).changes
+
+
+def test_a_rewrite_that_proves_local_is_made():
+    args = placed([normal(512, 256), normal(256, 256), normal(256, 2)], [jax.P("data"), jax.P(), jax.P()])
+    assert "regroup-products" in used_rules(assert_same_with_no_more_collectives(lambda a, b, c: a @ b @ c, args))
+
+
+def test_a_rewrite_that_would_communicate_is_not():
+    args = placed([normal(512, 256), normal(256, 256)], [jax.P(), jax.P(None, "data")])
+    assert_same_with_no_more_collectives(lambda x, w: jnp.cumsum(x @ w, 0) + (x @ w).sum(0), args)
+    (rows,) = placed([normal(4, 4096, 16)], [jax.P("data")])
+    assert_same_with_no_more_collectives(lambda x: x.sum(0), [rows])
+
+
+def test_constraints_survive():
+    (x,) = placed([normal(64, 64)], [jax.P("data")])
+    columns = NamedSharding(x.sharding.mesh, jax.P(None, "data"))
+    fast = egraph_xla.jit(lambda x: jax.lax.with_sharding_constraint(x.T.T, columns) * 1, strict=True)
+    assert fast(x).sharding.is_equivalent_to(columns, 2)
+    assert fast.reports[0].changes
+
+
+def host(number, port):
+    """Host 1 has no time to optimize, and must still run what host 0 made."""
+    jax.config.update("jax_cpu_collectives_implementation", "gloo")
+    jax.distributed.initialize(f"127.0.0.1:{port}", 2, number, coordinator_bind_address=f"127.0.0.1:{port}")
+    client = egraph_xla.mlir.xla.cluster_client()
+    args = placed([normal(64, 64) / 8, normal(64, 4) / 8, normal(4096, 64)], [jax.P(), jax.P(), jax.P("data")])
+    fast = egraph_xla.jit(training_step, time_limit=1e-6 if number else 600)
+    if number:
+        client.blocking_key_value_get("lowered", 200_000)
+    lowered = fast.lower(*args)
+    if not number:
+        client.key_value_set("lowered", "yes")
+    ours, plain = lowered.compile(), jax.jit(training_step).lower(*args).compile()
+    assert_close(*(compiled(*args).addressable_data(0) for compiled in (ours, plain)))
+    assert collectives(ours) == collectives(plain) != Counter()
+    assert fast.reports[0].changes
+    print(lowered.as_text())
+
+
+def test_two_hosts_compile_the_same_program(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    hosts = [
+        subprocess.Popen(
+            [sys.executable, "-c", f"from tests.test_sharding import host; host({number}, {port})"],
+            env=os.environ
+            | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu", "XDG_CACHE_HOME": str(tmp_path / str(number))},
+            cwd=ROOT,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for number in range(2)
+    ]
+    try:
+        programs = [process.communicate(timeout=240)[0].partition("module @")[2] for process in hosts]
+    finally:
+        for process in hosts:
+            process.kill()
+    assert [process.returncode for process in hosts] == [0, 0]
+    assert programs[0] == programs[1] != ""
