@@ -1,6 +1,7 @@
 """One program through the optimizer."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -94,6 +95,7 @@ def _count_ops(graph: Graph) -> int:
 def _fill_report(report: Report, graph: Graph, origins: Sequence[Origin], outcome: Outcome, model: CostModel) -> None:
     report.stop_reason, report.rounds, report.egraph_nodes = outcome.stop_reason, outcome.rounds, outcome.egraph_nodes
     report.ops_before, report.ops_after = _count_ops(graph), _count_ops(outcome.graph)
+    report.opaque_ops = dict(Counter(node.attrs[1].name for node in graph.nodes if node.op == OPAQUE).most_common())
     report.work_before, report.work_after = outcome.work
     report.predicted_seconds_before, report.predicted_seconds_after = (model.price(work) / 1e9 for work in outcome.work)
     report.rules = outcome.rules

@@ -47,6 +47,7 @@ class Report:
     predicted_seconds_after: float = 0.0
     work_before: dict[str, float] = field(default_factory=dict)  # what the predictions count, by kind
     work_after: dict[str, float] = field(default_factory=dict)
+    opaque_ops: dict[str, int] = field(default_factory=dict)  # how many of each op no rule could see into
     seconds: float = 0.0
     cached: bool = False
     changes: list[Change] = field(default_factory=list)

@@ -8,12 +8,16 @@ from jaxlib.mlir import ir
 
 from egraph_xla.ir.graph import CAPTURE, NO_ORIGIN, OPAQUE, PARAMETER, RESULT, ROOT, STRUCTURAL, Graph, Node
 from egraph_xla.ir.types import UNMODELLED
-from egraph_xla.lowering.encode import concatenate, encode, fusion_barrier
+from egraph_xla.lowering.emitter import Emitter
 from egraph_xla.lowering.placement import Placement
 from egraph_xla.lowering.workarounds import clamp_nested_slices, updates_to_store
 from egraph_xla.mlir.attributes import dict_of
 from egraph_xla.mlir.locations import Origin, location_of
 from egraph_xla.mlir.symbols import copy_symbols
+from egraph_xla.ops import Trait, ops_with
+
+_ALIASES = ops_with(Trait.ALIAS)
+_IN_MEMORY = STRUCTURAL | ops_with(Trait.LIBRARY) | {"Constant", "Materialize"}
 
 
 def write_module(graph: Graph, origins: Sequence[Origin], entry: Any, source: Any, target: str) -> Any:
@@ -42,7 +46,7 @@ def _terminate(block: Any, like: Any, values: list[Any]) -> None:
 class _Writer:
     def __init__(self, graph: Graph, origins: Sequence[Origin], source: Any, target: Any, barriers: bool) -> None:
         self._graph, self._origins, self._source = graph, origins, source
-        self._module = target.parent if barriers else None
+        self._out = Emitter(target.parent if barriers else None)
         self._placement = Placement(graph)
         self._values: dict[tuple[int, int], Any] = {}
         self._blocks = {ROOT: _empty_like(source.regions[0].blocks[0], target.regions[0])}
@@ -60,7 +64,7 @@ class _Writer:
             for scope in () if index in self._absorbed else sorted(self._placement.homes[index]):
                 self._values[index, scope] = value = self._emit(index, node, scope)
                 if node.op in ("DynamicSlice", "Gather", RESULT):
-                    clamp_nested_slices(value, clamped)
+                    clamp_nested_slices(self._out, value, clamped)
         results = [self._value(result, ROOT) for result in self._graph.results]
         _terminate(self._blocks[ROOT], self._source.regions[0].blocks[0], results)
 
@@ -71,9 +75,9 @@ class _Writer:
         return self._values[index, self._placement.home(index, user)]
 
     def _is_in_memory(self, index: int) -> bool:
-        while self._graph.nodes[index].op == "Reshape":
+        while self._graph.nodes[index].op in _ALIASES:
             index = self._graph.nodes[index].args[0]
-        return self._graph.nodes[index].op in (*STRUCTURAL, "Constant", "DotGeneral", "Convolution", "Materialize")
+        return self._graph.nodes[index].op in _IN_MEMORY
 
     def _nested_concatenations(self) -> set[int]:
         nodes = self._graph.nodes
@@ -104,20 +108,21 @@ class _Writer:
         location = self._source.location if node.origin == NO_ORIGIN else location_of(self._origins[node.origin])
         with ir.InsertionPoint(self._blocks[scope]), location:
             if node.op == "Concatenate":
-                return concatenate(node.type, [self._value(part, scope) for part in self._parts(node)], *node.attrs)
+                return self._out.write(
+                    node.op, node.type, [self._value(x, scope) for x in self._parts(node)], node.attrs
+                )
             operands = list(map(self._value, node.args, self._placement.user_scopes(index, scope)))
             if index in self._stored_updates:
                 at = self._stored_updates[index]
                 type = self._graph.nodes[node.args[at]].type
-                operands[at] = operands[at] if type == UNMODELLED else fusion_barrier(type, operands[at], self._module)
-            if node.op == CAPTURE:
+                operands[at] = operands[at] if type == UNMODELLED else self._out.stored(operands[at])
+            if node.op == CAPTURE or (node.op == "Materialize" and self._is_in_memory(node.args[0])):
                 return operands[0]
-            if node.op == "Materialize":
-                is_needed = self._module and not self._is_in_memory(node.args[0])
-                return fusion_barrier(node.type, operands[0], self._module) if is_needed else operands[0]
             if node.op == RESULT:
                 return operands[0].results[node.attrs[1]]
-            return self._copy_opaque(node, operands) if node.op == OPAQUE else encode(node, operands)
+            if node.op == OPAQUE:
+                return self._copy_opaque(node, operands)
+            return self._out.write(node.op, node.type, operands, node.attrs)
 
     def _copy_opaque(self, node: Node, values: list[Any]) -> Any:
         source, count = self._source_op(node), node.attrs[1].operands

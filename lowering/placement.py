@@ -1,9 +1,9 @@
 """The scopes in which each node of a graph is computed."""
 
 from egraph_xla.ir.graph import CAPTURE, FLOATING, OPAQUE, ROOT, Graph
+from egraph_xla.ops import Trait, ops_with
 
-_GENERATORS = ("Constant", "Iota", "BroadcastInDim")
-_CHEAP = ("Reshape", "Convert", "Compare", "Select", "And", "Or", "Not", "Add", "Subtract", "Multiply")
+_GENERATORS, _CHEAP = ops_with(Trait.GENERATOR), ops_with(Trait.CHEAP)
 
 
 class Placement:

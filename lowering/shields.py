@@ -7,19 +7,19 @@ which changes no value and fuses, but which the simplifier cannot see through.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from egraph_xla.ir.dtypes import DTYPES, is_inexact, preserves_values, real_part, special_values
 from egraph_xla.ir.graph import CAPTURE, FLOATING, Graph, GraphBuilder, Node
 from egraph_xla.ir.types import Literal, Shape
-from egraph_xla.ops import OPS, infer
+from egraph_xla.ops import OPS, Trait, infer, ops_with
 
-_MOVED_ASIDE = ("Reshape", "Transpose", CAPTURE)  # by XLA, on the way to a match
-_KEEPING_BROADCASTS = (*_MOVED_ASIDE, "Slice", "Reverse", "DynamicSlice")
-_POWERS = ("Sqrt", "Rsqrt", "Exponential", "Power")
+_MOVED_ASIDE = (*ops_with(Trait.LAYOUT), CAPTURE)  # by XLA, on the way to a match
+_KEEPING_BROADCASTS = (*ops_with(Trait.VIEW), "DynamicSlice", CAPTURE)
+_POWERS = ops_with(Trait.POWER)
 # For an op and the position of an operand, the ops that XLA merges it with. Seen on jax 0.10.2 and 0.12.2.
-_MERGED = {
+_MERGED: dict[tuple[str, int], Collection[str]] = {
     ("Divide", 0): ("Divide",),
     ("Divide", 1): ("Divide", *_POWERS),
     ("Log", 0): _POWERS,

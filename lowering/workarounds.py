@@ -7,19 +7,20 @@ from typing import Any
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from egraph_xla.costs.work import is_kernel
+from egraph_xla.costs.fusion import KERNELS
 from egraph_xla.ir.dtypes import DTYPES, integer_range
 from egraph_xla.ir.graph import OPAQUE, RESULT, STRUCTURAL, Graph, Node
-from egraph_xla.lowering.encode import scalar
+from egraph_xla.lowering.emitter import Emitter
 from egraph_xla.mlir.attributes import tensor_type
-from egraph_xla.ops.contraction import as_matrices
+from egraph_xla.ops import OPS, Trait, ops_with
+from egraph_xla.ops.dots import as_matrices
 
-_VIEWS = frozenset(f"stablehlo.{name}" for name in ("reshape", "transpose", "slice", "broadcast_in_dim", "convert"))
-_FREE_IN_MEMORY = ("Reshape", "Transpose")
+_VIEWS = frozenset(OPS[name].mlir_names[0] for name in (*ops_with(Trait.VIEW), "Convert"))
+_FREE_IN_MEMORY = ops_with(Trait.LAYOUT)
 _LARGEST_FUSION = 256  # ops
 
 
-def clamp_nested_slices(value: Any, clamped: set[Any]) -> None:
+def clamp_nested_slices(out: Emitter, value: Any, clamped: set[Any]) -> None:
     """XLA merges nested dynamic slices by adding the starts, and forgets that each is clamped (49121).
 
     A gather with one index becomes a dynamic slice first. This looks at the op that made `value`, and `clamped`
@@ -30,7 +31,7 @@ def clamp_nested_slices(value: Any, clamped: set[Any]) -> None:
     for op in (inner, outer) if inner else ():
         if op not in clamped:
             clamped.add(op)
-            _clamp_starts(op)
+            _clamp_starts(out, op)
 
 
 def _slice_behind(value: Any) -> Any:
@@ -46,7 +47,7 @@ def _slice_behind(value: Any) -> Any:
     return None
 
 
-def _clamp_starts(op: Any) -> None:
+def _clamp_starts(out: Emitter, op: Any) -> None:
     shape, sizes = op.operands[0].type.shape, list(op.attributes["slice_sizes"])
     axes = list(range(len(shape)))
     if op.name == "stablehlo.gather":
@@ -55,8 +56,8 @@ def _clamp_starts(op: Any) -> None:
         for position, axis in enumerate(axes, 1):
             dtype = tensor_type(op.operands[position].type).dtype
             if dtype in DTYPES and shape[axis] >= sizes[axis]:
-                last = scalar(min(shape[axis] - sizes[axis], integer_range(dtype)[1]), dtype)
-                op.operands[position] = stablehlo.clamp(scalar(0, dtype), op.operands[position], last)
+                last = out.scalar(min(shape[axis] - sizes[axis], integer_range(dtype)[1]), dtype)
+                op.operands[position] = stablehlo.clamp(out.scalar(0, dtype), op.operands[position], last)
 
 
 def updates_to_store(graph: Graph) -> dict[int, int]:
@@ -90,7 +91,7 @@ def _reads(nodes: Sequence[Node], index: int, array: int) -> bool:
     for at in queue:
         if at == array or len(queue) > _LARGEST_FUSION:
             return True
-        if at > array and nodes[at].op not in STRUCTURAL and not is_kernel(nodes[at].op):
+        if at > array and nodes[at].op not in STRUCTURAL and nodes[at].op not in KERNELS:
             queue += [arg for arg in nodes[at].args if arg not in seen]
             seen.update(nodes[at].args)
     return False

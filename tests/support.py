@@ -9,7 +9,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 import egraph_xla
-from egraph_xla.lowering.encode import mlir_type
+from egraph_xla.lowering.emitter import mlir_type
 from egraph_xla.lowering.function import write_module
 from egraph_xla.lowering.runtime import Executable, to_device
 from egraph_xla.mlir import xla

@@ -10,7 +10,7 @@ from egraph_xla.ir.types import TensorType
 from egraph_xla.language.expressions import Compiler
 from egraph_xla.language.syntax import Form, Problem, Symbol, form, parse, show
 from egraph_xla.language.terms import Reject, Term
-from egraph_xla.ops.table import holds_float
+from egraph_xla.ops.record import holds_float
 
 _DECLARATION = re.compile(r"([\w-]+):(\w+)\[([\d, ]*)]")
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from egraph_xla.checking import oracle, values
 from egraph_xla.checking.trial import Instance, Trial, Values
-from egraph_xla.ir.dtypes import is_inexact, name_of
-from egraph_xla.ir.types import Array
+from egraph_xla.ir.dtypes import is_inexact
+from egraph_xla.ir.types import Array, type_of
 from egraph_xla.language.terms import Term
-from egraph_xla.ops.table import widened
+from egraph_xla.ops.values import widened
 
 _SHRINK_STEPS = 150
 # A product of a few such values overflows in one order and not in another, which only `exact` forbids.
@@ -63,7 +63,7 @@ class Refuter:
 
     def _compare(self, instance: Instance, inputs: Values) -> oracle.Disagreement | None:
         known = self._trial.values(instance, inputs)
-        sizes = [abs(widened(value)).ravel() for value in known.values() if is_inexact(name_of(value.dtype))]
+        sizes = [abs(widened(value)).ravel() for value in known.values() if is_inexact(type_of(value).dtype)]
         magnitudes = np.concatenate([np.zeros(1), *sizes])
         finite = np.isfinite(magnitudes)
         if self._tier != "exact" and magnitudes[finite].max() > _NEAR_OVERFLOW:

@@ -14,13 +14,13 @@ import numpy as np
 from egraph_xla.ir.dtypes import DTYPES, float_info, is_inexact
 from egraph_xla.ir.types import Array
 from egraph_xla.language.terms import Term
-from egraph_xla.ops import OPS, evaluate
+from egraph_xla.ops import OPS, Trait, evaluate
 
 Leaves = Callable[[Term], Array]
 
 _NOISY_RUNS = 4
 _SLACK = 16
-_PRODUCTS = ("Multiply", "Divide", "Sqrt")
+_OPEN_IN_TIER = {"exact": Trait.NONE, "standard": Trait.PRODUCT, "fast": Trait.ELEMENTWISE}
 
 
 class Disagreement(NamedTuple):
@@ -30,16 +30,16 @@ class Disagreement(NamedTuple):
 
 
 def accumulates(term: Term) -> bool:
-    rounds = OPS[term.op].rounds == "sum" and not {"Maximum", "Minimum"} & {a for a in term.attrs if isinstance(a, str)}
+    rounds = Trait.ACCUMULATES in OPS[term.op].traits and not ("Maximum" in term.attrs or "Minimum" in term.attrs)
     return rounds and is_inexact(term.type.dtype)
 
 
 def is_noisy(term: Term, tier: str) -> bool:
     if not is_inexact(term.type.dtype):
         return False
-    if accumulates(term) or OPS[term.op].rounds == "function":
+    if accumulates(term) or Trait.APPROXIMATE in OPS[term.op].traits:
         return True
-    return term.op in _PRODUCTS if tier == "standard" else tier == "fast" and OPS[term.op].elementwise
+    return bool(OPS[term.op].traits & _OPEN_IN_TIER[tier])
 
 
 def _wide(array: Array) -> Array:
@@ -65,14 +65,11 @@ def _perturbed(part: Term, operands: Sequence[Array], value: Array, random: np.r
     size, open_ended = abs(wide), np.zeros((), bool)
     if accumulates(part):
         # The error of a sum goes with the size of its terms, not of its result.
-        sizes = [abs(_wide(x)) if is_inexact(a.type.dtype) else x for x, a in zip(operands, part.args, strict=True)]
-        if part.op == "SelectAndScatter":
-            sizes[0] = _wide(operands[0])
-        size = evaluate(part.op, sizes, part.attrs)
+        size = np.asarray(OPS[part.op].size_of_terms(operands, part.attrs))
         reach = float_info("f32" if info.bits < 32 else part.type.dtype)
         open_ended = np.isfinite(size) & (size > float(reach.max))
         if "Multiply" in part.attrs:
-            factors = np.where(np.isfinite(sizes[0]) & (sizes[0] > 0), sizes[0], 1)
+            factors = np.where(np.isfinite(sizes := abs(_wide(operands[0]))) & (sizes > 0), sizes, 1)
             most, least = (evaluate(part.op, [side(factors, 1)], part.attrs) for side in (np.maximum, np.minimum))
             open_ended = (most > float(reach.max)) | (least < float(reach.smallest_normal))
     error = float(info.eps) * random.uniform(1, 3, value.shape) * np.sign(random.random(value.shape) - 0.5)

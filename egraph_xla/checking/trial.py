@@ -8,7 +8,7 @@ from egraph_xla.checking.cases import Case, graph_of
 from egraph_xla.ir.graph import PARAMETER
 from egraph_xla.ir.types import Array, TensorType
 from egraph_xla.language.rules import Relation, Rule
-from egraph_xla.language.terms import Reject, Term
+from egraph_xla.language.terms import Reject, Term, make
 from egraph_xla.ops import ShapeError, evaluate
 from egraph_xla.search.saturation.applier import Claim, Limits
 from egraph_xla.search.saturation.egraph import EGraph, ENode, lineage
@@ -106,7 +106,11 @@ class Trial:
         )
         left, right = (None, match.fact(claim.relation, claim.arguments)) if claim.relation else match.sides(claim)
         makers = frozenset(self._originals[maker] for maker in (lineage(causes) if self._watched else ()))
-        self.instances.append(Instance(rule, self._cases.owners[causes[0].anchor], left, right, premises, makers))
+        pairs = [(left, right)]
+        if left and left.type.parts:
+            pairs = [(make("Part", left, at), make("Part", right, at)) for at in range(len(left.type.parts))]
+        case = self._cases.owners[causes[0].anchor]
+        self.instances += [Instance(rule, case, *pair, premises, makers) for pair in pairs]
 
 
 class _Match:

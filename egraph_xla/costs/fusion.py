@@ -4,10 +4,27 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from egraph_xla.costs import work
 from egraph_xla.ir.graph import CAPTURE, OPAQUE, PARAMETER, ROOT, STRUCTURAL, Graph
+from egraph_xla.ir.types import TensorType
+from egraph_xla.ops import OPS, Trait, ops_with
+from egraph_xla.ops.work import Work
 
 _MOST_REPEATS = 3
+KERNELS, IN_PLACE, ALIASES = ops_with(Trait.KERNEL), ops_with(Trait.IN_PLACE), ops_with(Trait.ALIAS)
+NEED_STORED_OPERANDS = KERNELS - ops_with(Trait.FUSES_OPERANDS)
+RECOMPUTED = frozenset(OPS) - KERNELS - ops_with(Trait.DEAR)  # in each fusion that uses them, rather than stored
+_STRIDING, _BRANCHING = ops_with(Trait.STRIDING), ops_with(Trait.BRANCHING)
+_KEEPING_LOOPS = ops_with(Trait.ELEMENTWISE | Trait.ALIAS)
+
+
+def is_strided(op: str, operands: Sequence[TensorType], strided: Sequence[bool]) -> bool:
+    """Whether a fusion that ends here keeps its nested loops, and is not one flat loop."""
+    return operands[0].size > 1 if op in _STRIDING else op in _KEEPING_LOOPS and any(strided)
+
+
+def branching(op: str, result: TensorType) -> Work:
+    """What an op adds to a fusion that it is not the end of."""
+    return {"branching": result.size} if op in _BRANCHING else {}
 
 
 class Fusion(NamedTuple):
@@ -19,7 +36,7 @@ class Fusion(NamedTuple):
 
 def fusion_of(graph: Graph) -> Fusion:
     scopes = graph.node_scopes()
-    stored = [node.op in STRUCTURAL or work.is_kernel(node.op) for node in graph.nodes]
+    stored = [node.op in STRUCTURAL or node.op in KERNELS for node in graph.nodes]
     for root in graph.roots:
         stored[root] = True
     fusions: list[set[int]] = [set() for _ in graph.nodes]  # the stored nodes that each is computed for
@@ -27,8 +44,8 @@ def fusion_of(graph: Graph) -> Fusion:
         node = graph.nodes[index]
         # XLA itself turns a division by a broadcast into a multiplication.
         by_broadcast = node.op == "Divide" and graph.nodes[node.args[1]].op in ("BroadcastInDim", "Constant")
-        stored[index] |= len(fusions[index]) > 1 and not (work.is_recomputed(node.op) or by_broadcast)
-        wanted = node.op == OPAQUE or work.needs_stored_operands(node.op) or (node.op == "Reshape" and stored[index])
+        stored[index] |= len(fusions[index]) > 1 and not (node.op in RECOMPUTED or by_broadcast)
+        wanted = node.op == OPAQUE or node.op in NEED_STORED_OPERANDS or (node.op in ALIASES and stored[index])
         for arg in node.args:
             stored[arg] |= wanted or (0 <= scopes[arg] != scopes[index] and graph.nodes[arg].op != "BroadcastInDim")
             if len(fusions[arg]) < _MOST_REPEATS:
@@ -41,7 +58,7 @@ def must_be_written(op: str, attrs: tuple[Any, ...]) -> bool:
     """Whether storing this op's value takes a kernel beyond the op's own work."""
     if op == "Constant":
         return bool(attrs[0].is_splat and attrs[0].type.size > 1)
-    return op != "Reshape" and not work.is_kernel(op)
+    return op not in ALIASES and op not in KERNELS
 
 
 class Peaks(NamedTuple):
@@ -69,12 +86,12 @@ def _peak(graph: Graph, stored: list[bool], steps: Sequence[int]) -> int:
         last_use[root] = len(graph.nodes)
     for index in reversed(range(len(graph.nodes))):
         node = graph.nodes[index]
-        holds_operands = not stored[index] or node.op in ("Reshape", *work.IN_PLACE)
+        holds_operands = not stored[index] or node.op in ALIASES or node.op in IN_PLACE
         for arg in node.args:
             last_use[arg] = max(last_use[arg], last_use[index] if holds_operands else steps[index])
     changes = [0] * (len(graph.nodes) + 2)
     for index, node in enumerate(graph.nodes):
-        if stored[index] and node.op not in ("Reshape", CAPTURE, *work.IN_PLACE):
+        if stored[index] and node.op not in (CAPTURE, *ALIASES, *IN_PLACE):
             is_argument = node.op == PARAMETER and node.attrs[0] == ROOT
             changes[steps[index]] += node.type.nbytes
             changes[-1 if is_argument else last_use[index] + 1] -= node.type.nbytes

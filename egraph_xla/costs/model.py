@@ -5,10 +5,18 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from egraph_xla.costs import work
-from egraph_xla.costs.fusion import fusion_of, must_be_written
+from egraph_xla.costs.fusion import (
+    IN_PLACE,
+    KERNELS,
+    RECOMPUTED,
+    branching,
+    fusion_of,
+    is_strided,
+    must_be_written,
+)
 from egraph_xla.ir.graph import STRUCTURAL, Graph
 from egraph_xla.ir.types import TensorType
+from egraph_xla.ops import OPS, work
 
 # Every op costs a little, so that among equally fast programs the shortest wins.
 _PER_OP = 2.0
@@ -35,7 +43,7 @@ class CostModel:
 
     def alone(self, op: str, operands: tuple[TensorType, ...], attrs: tuple[Any, ...], result: TensorType) -> float:
         """An op's time if nothing fused with it."""
-        return self.own(op, operands, attrs, result, False) + (0.0 if work.is_kernel(op) else self.store(result))
+        return self.own(op, operands, attrs, result, False) + (0.0 if op in KERNELS else self.store(result))
 
     def node_times(self, graph: Graph) -> list[float]:
         return [
@@ -53,8 +61,9 @@ class CostModel:
 def _own_work(
     op: str, operands: tuple[TensorType, ...], attrs: tuple[Any, ...], result: TensorType, strided: bool
 ) -> work.Work:
-    counts = work.work_of(op, operands, attrs, result, strided)
-    if work.is_kernel(op) and op not in work.IN_PLACE:
+    record = OPS[op]
+    counts = (record.strided_work if strided else record.work)(result, *record.grouped(operands), *attrs)
+    if op in KERNELS and op not in IN_PLACE:
         work.add(counts, work.store(result))
     return counts
 
@@ -66,14 +75,14 @@ def _node_work(graph: Graph) -> Iterator[tuple[work.Work, float]]:
     placed = zip(graph.nodes, graph.node_scopes(), *fusion_of(graph), strict=True)
     for index, (node, scope, stored, users) in enumerate(placed):
         operands, below = tuple([graph.nodes[arg].type for arg in node.args]), [strided[arg] for arg in node.args]
-        strided.append(work.is_strided(node.op, operands, below))
+        strided.append(is_strided(node.op, operands, below))
         counts = {} if node.op in STRUCTURAL else _own_work(node.op, operands, node.attrs, node.type, any(below))
-        if users > 1 and work.is_recomputed(node.op):
+        if users > 1 and node.op in RECOMPUTED:
             counts = {kind: amount * users for kind, amount in counts.items()}
         if stored and node.op not in STRUCTURAL and must_be_written(node.op, node.attrs):
             counts = counts | work.store(node.type)
         if not stored and index not in joined:
-            counts = counts | work.branching(node.op, node.type)
+            counts = counts | branching(node.op, node.type)
         yield counts, weights[scope]
 
 

@@ -33,7 +33,8 @@ class Explanation:
         return page.render(self._optimized)
 
     def __str__(self) -> str:
-        return f"{text.summary(self.report)}\n\n{text.changes(self.report)}\n\n{text.rules(self.report)}"
+        sections = (text.summary, text.changes, text.opaque_ops, text.rules)
+        return "\n\n".join(filter(None, (section(self.report) for section in sections)))
 
 
 def explain(source: Source | Callable[..., Any], /, *args: Any, **keywords: Any) -> Explanation:

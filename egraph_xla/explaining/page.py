@@ -18,7 +18,7 @@ def _nodes(graph: Graph | None, changed: Sequence[Sequence[int]]) -> list[dict[s
         {
             "op": node.attrs[1].name if node.op == OPAQUE else node.op,
             "type": "" if node.op == OPAQUE else str(node.type),
-            "detail": "" if node.op in STRUCTURAL else show_op(node.op, [], node.attrs),
+            "detail": "" if node.op in STRUCTURAL else show_op(node.op, [f"#{arg}" for arg in node.args], node.attrs),
             "args": node.args,
             "change": change_of.get(index, -1),
         }

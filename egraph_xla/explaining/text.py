@@ -48,6 +48,11 @@ def changes(report: Report) -> str:
     return "\n".join(map(change_line, report.changes)) or "Nothing changed."
 
 
+def opaque_ops(report: Report) -> str:
+    counts = ", ".join(f"{count} {name}" for name, count in report.opaque_ops.items())
+    return counts and f"No rule sees into: {counts}."
+
+
 def rules(report: Report) -> str:
     ordered = sorted(report.rules, key=lambda rule: (_STATUS_ORDER.index(rule.status), -rule.matches))
     rows = [

@@ -50,16 +50,26 @@ def name_of(numpy_dtype: np.dtype[Any]) -> str:
     return next(dtype.name for dtype in DTYPES.values() if dtype.numpy_name == numpy_dtype.name)
 
 
+_INTEGERS, _FLOATS, _INEXACT = (
+    frozenset(name for name, dtype in DTYPES.items() if dtype.kind in kinds)
+    for kinds in (("signed", "unsigned"), ("float",), ("float", "complex"))
+)
+
+
 def is_integer(name: str) -> bool:
-    return DTYPES[name].kind in ("signed", "unsigned")
+    return name in _INTEGERS
 
 
 def is_float(name: str) -> bool:
-    return DTYPES[name].kind == "float"
+    return name in _FLOATS
 
 
 def is_inexact(name: str) -> bool:
-    return DTYPES[name].kind in ("float", "complex")
+    return name in _INEXACT
+
+
+def complex_of(name: str) -> str:
+    return {"f32": "c64", "f64": "c128"}[name]
 
 
 def real_part(name: str) -> str:

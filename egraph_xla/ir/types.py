@@ -16,6 +16,12 @@ Number = int | float | complex
 class TensorType(NamedTuple):
     dtype: str
     shape: Shape
+    parts: "tuple[TensorType, ...]" = ()  # for an op of several results, their types
+
+    @staticmethod
+    def of_parts(*parts: "TensorType") -> "TensorType":
+        """The type of several results. Its own shape is the first's."""
+        return TensorType("tuple", parts[0].shape, parts)
 
     @property
     def rank(self) -> int:
@@ -27,12 +33,16 @@ class TensorType(NamedTuple):
 
     @property
     def nbytes(self) -> int:
+        if self.parts:
+            return sum(part.nbytes for part in self.parts)
         return self.size * -(-DTYPES[self.dtype].bits // 8) if self.dtype in DTYPES else 0
 
     def with_shape(self, shape: Any) -> "TensorType":
         return TensorType(self.dtype, tuple(shape))
 
     def __str__(self) -> str:
+        if self.parts:
+            return f"({','.join(map(str, self.parts))})"
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"
 
 
@@ -40,7 +50,9 @@ class TensorType(NamedTuple):
 UNMODELLED = TensorType("opaque", ())
 
 
-def type_of(array: Array) -> TensorType:
+def type_of(array: Array | tuple[Array, ...]) -> TensorType:
+    if isinstance(array, tuple):
+        return TensorType.of_parts(*map(type_of, array))
     return TensorType(name_of(array.dtype), array.shape)
 
 

@@ -13,15 +13,16 @@ from egraph_xla.language.helpers import HELPERS
 from egraph_xla.language.syntax import Form, Problem, Symbol, show
 from egraph_xla.language.terms import VIEWS, Reject, make, make_elementwise
 from egraph_xla.ops import OPS
-from egraph_xla.ops.contraction import PRECISIONS
+from egraph_xla.ops.dots import PRECISIONS
 from egraph_xla.ops.elementwise import COMPARISONS
+from egraph_xla.ops.fourier import TRANSFORMS
 
 Bindings = dict[str, Any]
 Evaluator = Callable[[Bindings], Any]
 Binder = Callable[[Bindings, Any], None]  # raises Reject if the value does not fit
 
 # Bare words that stand for themselves.
-WORDS = frozenset({*DTYPES, *OPS, *COMPARISONS, *PRECISIONS})
+WORDS = frozenset({*DTYPES, *OPS, *COMPARISONS, *PRECISIONS, *TRANSFORMS})
 
 
 @dataclass

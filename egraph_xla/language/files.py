@@ -108,6 +108,7 @@ class RuleFile:
                 atoms=tuple(query.atoms),
                 guards=tuple(query.guards),
                 actions=tuple(self._action(effect, query.bound, line) for effect in effects),
+                operand_lists=tuple(query.operand_lists),
                 subsumes=":subsume" in options,
                 late=":ruleset" in options,
                 fan_out=options.get(":fan-out"),

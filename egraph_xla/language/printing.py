@@ -7,6 +7,7 @@ from typing import Any
 from egraph_xla.ir.graph import OPAQUE, PARAMETER, RESULT, ROOT, STRUCTURAL, Graph
 from egraph_xla.language.expressions import WORDS
 from egraph_xla.language.terms import Term
+from egraph_xla.ops import OPS
 
 _LINE = 100
 
@@ -14,12 +15,15 @@ _LINE = 100
 def show_attribute(value: Any) -> str:
     if isinstance(value, tuple):
         return f"[{' '.join(map(show_attribute, value))}]"
+    if isinstance(value, bool):
+        return str(value).lower()
     return f'"{value}"' if isinstance(value, str) and value not in WORDS else str(value)
 
 
 def show_op(op: str, operands: Sequence[str], attrs: tuple[Any, ...]) -> str:
     if op == "Constant":
         return f"(Splat {attrs[0].first})" if attrs[0].is_a_number else "(Constant _)"
+    operands = [x if isinstance(x, str) else f"[{' '.join(x)}]" for x in OPS[op].grouped(operands)]
     return f"({' '.join([op, *operands, *map(show_attribute, attrs)])})"
 
 

@@ -8,7 +8,7 @@ from egraph_xla.ir.types import plain_number
 from egraph_xla.language.expressions import Bindings, Compiler, constructor_arity, is_variable, require_arity
 from egraph_xla.language.rules import Atom, Guard, Relation, Variable
 from egraph_xla.language.syntax import Form, Problem, Symbol, form, show
-from egraph_xla.language.terms import VIEWS
+from egraph_xla.language.terms import VIEWS, table_of_arity
 from egraph_xla.ops import OPS
 
 
@@ -22,6 +22,7 @@ class Query:
     ) -> None:
         self.atoms: list[Atom] = []
         self.guards: list[Guard] = []
+        self.operand_lists: list[str] = []
         self._compiler, self._relations = compiler, relations
         self._kinds: dict[str, bool] = {}  # whether each matched variable is a term
         self._attribute_tests: list[Form] = []
@@ -72,12 +73,25 @@ class Query:
                 raise self._compiler.unknown(pattern)
             raise Problem(pattern.line, f"unknown constructor `{pattern.head}`: a pattern cannot call a helper")
         require_arity(pattern, constructor_arity(pattern.head))
-        if pattern.head in VIEWS:
+        table = pattern.head
+        if table in VIEWS:
             attributes, operands = pattern[1:2], pattern[2:]
         else:
-            count = 1 + len(OPS[pattern.head].operands)
+            count = 1 + len(OPS[table].operands)
             operands, attributes = pattern[1:count], pattern[count:]
-        self._add_atom(pattern.head, (name, *operands), attributes, pattern.line)
+        if table in OPS and OPS[table].is_variadic:
+            operands, listed = operands[:-1], operands[-1]
+            if is_variable(listed):
+                if listed in self._kinds:
+                    raise Problem(pattern.line, f"`{listed}` is a list of operands, so a pattern can have it only once")
+                attributes = (listed, *attributes)
+                self.operand_lists += [listed] * (listed != "_")
+            elif isinstance(listed, Form) and listed.head == "vec-of":
+                operands += listed[1:]
+                table = table_of_arity(table, len(operands))
+            else:
+                raise Problem(pattern.line, f"expected a variable or a list of patterns, not `{show(listed)[:60]}`")
+        self._add_atom(table, (name, *operands), attributes, pattern.line)
 
     def _add_atom(self, table: str, terms: Sequence[Any], attributes: Sequence[Any], line: int) -> None:
         names = [term if is_variable(term) else self._fresh() for term in terms]

@@ -33,7 +33,14 @@ def reference() -> str:
     plain = [
         ", ".join(f"`{op.name}`" for op in OPS.values() if not op.summary and len(op.operands) == n) for n in (1, 2)
     ]
-    constructors = [(op.name, (*op.operands, *op.attributes), op.summary) for op in OPS.values()] + [
+    constructors = [
+        (
+            op.name,
+            (*(f"[{name}]" if name.endswith("...") else name for name in op.operands), *op.attributes),
+            op.summary,
+        )
+        for op in OPS.values()
+    ] + [
         ("Splat", ["value"], "A constant whose elements are all `value`. A bare number means the same."),
         ("Unary", ["op", "x"], "Any elementwise op of one operand, `Convert` included."),
         ("Binary", ["op", "x", "y"], "Any elementwise op of two operands, `Compare` included."),

@@ -61,6 +61,7 @@ class Rule:
     atoms: tuple[Atom, ...]
     guards: tuple[Guard, ...]
     actions: tuple[Action, ...]
+    operand_lists: tuple[str, ...] = ()  # the variables that each match all of a variadic op's further operands
     subsumes: bool = False  # built-in rules stop matching the node that it rewrote
     late: bool = False  # runs once, after the others, and what it builds is not matched
     fan_out: int | None = None  # how often it may apply to one node under its root

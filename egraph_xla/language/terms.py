@@ -5,7 +5,9 @@ from typing import Any
 
 from egraph_xla.ir.dtypes import integer_range, is_inexact
 from egraph_xla.ir.types import Literal, Number, TensorType
-from egraph_xla.ops import OPS, ShapeError, infer
+from egraph_xla.ops import OPS, ShapeError, Trait, infer, ops_with
+
+_SYMMETRIC = ops_with(Trait.SYMMETRIC)
 
 
 class Reject(Exception):
@@ -60,6 +62,10 @@ def make(name: str, *values: Any) -> Term:
     """A new op. A number in the place of an operand is a splat like the operand beside it."""
     op = OPS[name]
     operands, attrs = values[: len(op.operands)], values[len(op.operands) :]
+    if op.is_variadic:
+        if not isinstance(operands[-1], tuple):
+            raise ShapeError(f"{name} needs a list as `{op.operands[-1].rstrip('.')}`")
+        operands = (*operands[:-1], *operands[-1])
     if set(map(type, operands)) - {Term}:
         model = next((x for x in operands[name == "Select" :] if isinstance(x, Term)), None)
         if model is None or not all(isinstance(x, Term | int | float | complex) for x in operands):
@@ -81,14 +87,31 @@ def make_elementwise(operator: Operator, *operands: Any) -> Term:
     return make(name, *operands, *attrs)
 
 
+def spellings(
+    name: str, args: tuple[int, ...], attrs: tuple[Any, ...]
+) -> list[tuple[tuple[int, ...], tuple[Any, ...]]]:
+    """A node's operands and attributes, and those of its mirror image if it has another."""
+    mirrored = (args[::-1], OPS[name].mirror(attrs)) if name in _SYMMETRIC else (args, attrs)
+    return [(args, attrs)] if mirrored == (args, attrs) else [(args, attrs), mirrored]
+
+
+def table_of_arity(name: str, operands: int) -> str:
+    """Where a pattern that lists a variadic op's operands finds its nodes."""
+    return f"{name} of {operands}"
+
+
 def rows_of(
     name: str, args: tuple[int, ...], attrs: tuple[Any, ...]
 ) -> Iterator[tuple[str, tuple[int, ...], tuple[Any, ...]]]:
     """Each way in which a pattern can see a node: a table, operands and attributes."""
     op = OPS[name]
-    yield name, args, attrs
-    if op.mirror and (args[::-1], op.mirror(attrs)) != (args, attrs):
-        yield name, args[::-1], op.mirror(attrs)
+    if op.is_variadic:
+        *fixed, listed = op.grouped(args)
+        yield name, tuple(fixed), (listed, *attrs)
+        yield table_of_arity(name, len(args)), args, attrs
+        return
+    for spelling in spellings(name, args, attrs):
+        yield name, *spelling
     if op.elementwise and len(args) < 3:
         yield "Unary" if len(args) == 1 else "Binary", args, ((name, *attrs) if attrs else name,)
     if name == "Constant" and attrs[0].is_a_number:

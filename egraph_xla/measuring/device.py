@@ -14,7 +14,7 @@ from egraph_xla.ir.dtypes import DTYPES, integer_range, is_inexact, name_of
 from egraph_xla.ir.types import Array, TensorType
 from egraph_xla.lowering.runtime import Executable, device_for, to_device
 from egraph_xla.measuring.accuracy import float64_text, relative_error, to_float64
-from egraph_xla.ops.table import widened
+from egraph_xla.ops.values import widened
 
 
 class Loaded(NamedTuple):

@@ -7,16 +7,12 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from egraph_xla.ir.dtypes import DTYPES, NAME_OF_MLIR
-from egraph_xla.ir.types import UNMODELLED, Literal, Shape, TensorType
+from egraph_xla.ir.types import UNMODELLED, Literal, TensorType
 
 # Hints that XLA's importer leaves behind. They do not change what an op computes.
 HINTS = frozenset({"xla_shape", "result_layout", "source_layout", "mhlo.original_value"})
 _PLAIN_TENSOR = re.compile(r"tensor<((?:\d+x)*)([\w<>]+)>")
 _NUMBER = re.compile(r"0x[0-9A-F]+|-?[\d.]+(?:[eE][-+]?\d+)?")
-
-
-def mlir_name(op: str) -> str:
-    return "stablehlo." + re.sub(r"(?<!^)(?=[A-Z])", "_", op).lower()
 
 
 def dict_of(op: Any) -> dict[str, Any]:
@@ -28,18 +24,6 @@ def tensor_type(mlir_type: Any) -> TensorType:
     if not found or found[2] not in NAME_OF_MLIR:
         return UNMODELLED
     return TensorType(NAME_OF_MLIR[found[2]], tuple(map(int, found[1].split("x")[:-1])))
-
-
-def integers(op: Any, name: str, default: Shape = ()) -> Shape:
-    return tuple(op.attributes[name]) if name in op.attributes else default
-
-
-def padding(op: Any, rank: int) -> tuple[Shape, Shape]:
-    """The low and the high padding of a windowed op."""
-    if "padding" not in op.attributes or not rank:
-        return (0,) * rank, (0,) * rank
-    low, high = np.array(op.attributes["padding"]).T.tolist()
-    return tuple(low), tuple(high)
 
 
 def enum_value(attribute: Any) -> str:

@@ -1,6 +1,17 @@
-"""The op table: what each modelled op takes, the type it gives, and its value in NumPy."""
+"""Every modelled op, each as one record. Nothing here imports JAX."""
 
-from egraph_xla.ops import contraction, elementwise, indexing, movement, reduction  # noqa: F401
-from egraph_xla.ops.table import OPS, Op, ShapeError, evaluate, infer
+from egraph_xla.ops import (  # noqa: F401
+    convolution,
+    dots,
+    elementwise,
+    fourier,
+    indexing,
+    movement,
+    reduction,
+    sorting,
+    storage,
+    windows,
+)
+from egraph_xla.ops.record import OPS, Op, ShapeError, Trait, evaluate, infer, ops_with
 
-__all__ = ["OPS", "Op", "ShapeError", "evaluate", "infer"]
+__all__ = ["OPS", "Op", "ShapeError", "Trait", "evaluate", "infer", "ops_with"]

@@ -1,13 +1,17 @@
 """Ops that work on each element alone. Where StableHLO leaves a result open, they follow XLA."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from egraph_xla.ir.dtypes import DTYPES, integer_range, is_float, is_integer, name_of, real_part
+from egraph_xla.ir.dtypes import DTYPES, complex_of, integer_range, is_float, is_inexact, is_integer, name_of, real_part
 from egraph_xla.ir.types import Array, TensorType
-from egraph_xla.ops.table import define, require, widened
+from egraph_xla.ops.record import OPS, Op, Trait, define, require, shorthand
+from egraph_xla.ops.services import Draw, Emitter, Site, Value, need
+from egraph_xla.ops.values import widened
+from egraph_xla.ops.work import Work, lanes, loop_kind
 
 INTEGER = ("signed", "unsigned")
 BITS = ("pred", *INTEGER)
@@ -26,24 +30,68 @@ COMPARISONS = {
     "GE": np.greater_equal,
 }
 MIRRORED = {"EQ": "EQ", "NE": "NE", "LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE"}
+_DEAR_WORK = ("division", "function", "library_call")
 
 
-def _define(
-    signature: str,
-    kinds: tuple[str, ...],
-    function: Callable[..., Any],
-    result: Callable[[str], str] = str,
-    **traits: Any,
-) -> None:
-    def infer(first: TensorType, *others: TensorType) -> TensorType:
+class _EachElement(Op):
+    traits = Trait.ELEMENTWISE | Trait.LOCAL
+    kind_of_work, weight = "arithmetic", 1.0
+
+    def work(self, result: TensorType, *rest: Any) -> Work:
+        return self._work(rest[len(self.operands) - 1], strided=False)
+
+    def strided_work(self, result: TensorType, *rest: Any) -> Work:
+        return self._work(rest[len(self.operands) - 1], strided=True)
+
+    def _work(self, x: TensorType, strided: bool) -> Work:
+        kind = "selection" if x.dtype == "pred" else self.kind_of_work
+        if kind == "library_call" or (kind == "division" and not is_float(x.dtype)):
+            return {"library_call": x.size}
+        return {(loop_kind(x) if strided else "") + kind: lanes(x) * self.weight}
+
+    def flops(self, result: TensorType, *_: Any) -> int:
+        return result.size
+
+
+class Function(_EachElement):
+    def __init__(
+        self,
+        signature: str,
+        kinds: tuple[str, ...],
+        function: Callable[..., Any],
+        traits: Trait = Trait.NONE,
+        work: str = "",
+        result: Callable[[str], str] = str,
+        mlir: str = "",
+        frequency: float = 0.04,
+    ) -> None:
+        """An op whose operands are of one type, which is of one of these `kinds`. It gives `result` of that type."""
+        name, _, self.signature = signature.partition(" ")
+        self.kind_of_work = work or ("function" if Trait.APPROXIMATE in traits else "arithmetic")
+        self.traits |= traits | (Trait.DEAR if self.kind_of_work in _DEAR_WORK else Trait.NONE)
+        self._kinds, self._function, self._result, self.mlir, self.frequency = kinds, function, result, mlir, frequency
+        super().__init__(name)
+
+    def type(self, first: TensorType, *others: TensorType) -> TensorType:
         require(all(other == first for other in others), "operand types differ")
-        require(DTYPES[first.dtype].kind in kinds, "not defined for this element type")
-        return TensorType(result(first.dtype), first.shape)
+        require(DTYPES[first.dtype].kind in self._kinds, "not defined for this element type")
+        return TensorType(self._result(first.dtype), first.shape)
 
-    def evaluate(*operands: Array) -> Any:
-        return function(*map(widened, operands))
+    def value(self, *operands: Array) -> Any:
+        return self._function(*map(widened, operands))
 
-    define(signature, "", infer, evaluate, elementwise=True, **traits)
+    def example(self, draw: Draw, x: Any) -> Any:
+        if DTYPES[x.type.dtype].kind not in self._kinds:
+            x = draw.make("Convert", x, draw.dtype(*self._kinds))
+        return draw.make(self.name, *draw.shuffled([x, *(draw.operand(x.type) for _ in self.operands[1:])]))
+
+
+class Shift(Function):
+    def value(self, *operands: Array) -> Any:
+        # With the value at the top of 64 bits, one shift serves every width.
+        spare = np.uint64(64 - DTYPES[name_of(operands[0].dtype)].bits)
+        top, amount = (widened(operand).astype(np.uint64) << spare for operand in operands)
+        return np.asarray(self._function(np.asarray(top), np.minimum(amount >> spare, 64))).astype(np.uint64) >> spare
 
 
 def _extremum(pick: np.ufunc, zero_sign: np.ufunc) -> Callable[[Array, Array], Any]:
@@ -80,110 +128,154 @@ def _remainder(x: Array, y: Array) -> Any:
     return np.where(y == 0, x, np.fmod(x, y)) if x.dtype.kind in "iu" else np.fmod(x, y)
 
 
-def _define_shift(name: str, shift: Callable[[Array, Array, int], Any]) -> None:
-    def infer(x: TensorType, y: TensorType) -> TensorType:
-        require(x == y and is_integer(x.dtype), "needs integers of one type")
-        return x
-
-    def evaluate(x: Array, y: Array) -> Any:
-        # With the value at the top of 64 bits, one shift serves every width.
-        spare = np.uint64(64 - DTYPES[name_of(x.dtype)].bits)
-        top, amount = (widened(operand).astype(np.uint64) << spare for operand in (x, y))
-        return np.asarray(shift(np.asarray(top), np.minimum(amount >> spare, 64), 64)).astype(np.uint64) >> spare
-
-    define(f"{name} x y", "", infer, evaluate, elementwise=True)
-
-
-def convert(x: Array, dtype: str) -> Array:
-    source = name_of(x.dtype)
-    x = widened(x)
-    if x.dtype.kind == "c" and DTYPES[dtype].kind != "complex":
-        x, source = x.real, real_part(source)
-    if is_float(source) and is_integer(dtype):
-        low, high = integer_range(dtype)
-        whole = np.trunc(np.nan_to_num(x.astype(np.float64)))
-        carrier = np.int64 if low else np.uint64
-        inside = np.where((whole <= low) | (whole >= high), 0, whole).astype(carrier)
-        x = np.where(whole >= high, carrier(high), np.where(whole <= low, carrier(low), inside))
-    return np.asarray(x).astype(DTYPES[dtype].numpy)
-
-
-def _infer_compare(x: TensorType, y: TensorType, direction: str) -> TensorType:
-    require(x == y, "operand types differ")
-    require(direction in (("EQ", "NE") if DTYPES[x.dtype].kind == "complex" else COMPARISONS), "bad direction")
-    return TensorType("pred", x.shape)
-
-
-def _infer_select(condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
-    require(x == y and condition == TensorType("pred", x.shape), "operand types differ")
-    return x
-
-
 def _round_away(x: Array) -> Any:
     whole = np.trunc(x)
     return np.where(abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
-for _name, _kinds, _function in (
-    ("Add", ANY, np.add),
-    ("Multiply", ANY, _multiply),
-    ("Maximum", ORDERED, _extremum(np.maximum, np.logical_and)),
-    ("Minimum", ORDERED, _extremum(np.minimum, np.logical_or)),
-    ("And", BITS, np.bitwise_and),
-    ("Or", BITS, np.bitwise_or),
-    ("Xor", BITS, np.bitwise_xor),
+def _complex(real: Array, imaginary: Array) -> Array:
+    joined = np.empty(real.shape, np.result_type(real, np.complex64))
+    joined.real, joined.imag = real, imaginary
+    return joined
+
+
+_SYMMETRIC, _CHEAP, _PRODUCT, _BITWISE = Trait.SYMMETRIC, Trait.CHEAP, Trait.PRODUCT, Trait.KEEPS_PAYLOAD
+_APPROXIMATE, _POWER = Trait.APPROXIMATE, Trait.APPROXIMATE | Trait.POWER
+
+for _record in (
+    Function("Add x y", ANY, np.add, _SYMMETRIC | _CHEAP, frequency=0.6),
+    Function("Multiply x y", ANY, _multiply, _SYMMETRIC | _CHEAP | _PRODUCT, frequency=1.2),
+    Function("Maximum x y", ORDERED, _extremum(np.maximum, np.logical_and), _SYMMETRIC),
+    Function("Minimum x y", ORDERED, _extremum(np.minimum, np.logical_or), _SYMMETRIC),
+    Function("And x y", BITS, np.bitwise_and, _SYMMETRIC | _CHEAP),
+    Function("Or x y", BITS, np.bitwise_or, _SYMMETRIC | _CHEAP),
+    Function("Xor x y", BITS, np.bitwise_xor, _SYMMETRIC),
+    Function("Subtract x y", NUMBER, np.subtract, _CHEAP, frequency=0.6),
+    Function("Divide x y", NUMBER, _divide, _PRODUCT, "division"),
+    Function("Remainder x y", (*INTEGER, "float"), _remainder, work="library_call"),
+    Function("Power x y", FLOAT, np.power, _POWER, "library_call"),
+    Function("Atan2 x y", FLOAT, np.arctan2, _APPROXIMATE, "library_call"),
+    Function("Complex x y", FLOAT, _complex, result=complex_of),
+    Shift("ShiftLeft x y", INTEGER, lambda top, amount: np.where(amount < 64, top << amount, 0)),
+    Shift("ShiftRightLogical x y", INTEGER, lambda top, amount: np.where(amount < 64, top >> amount, 0)),
+    Shift("ShiftRightArithmetic x y", INTEGER, lambda top, n: top.view(np.int64) >> np.minimum(n, 63).astype(int)),
+    Function("Negate x", NUMBER, np.negative, _BITWISE, frequency=0.3),
+    Function("Abs x", ("signed", *INEXACT), _abs, _BITWISE, result=real_part, frequency=0.3),
+    Function("Not x", BITS, np.invert, _CHEAP),
+    Function("Sign x", ("signed", "float"), lambda x: np.where(x == 0, x, np.sign(x)), _BITWISE),
+    Function("Real x", INEXACT, np.real, _BITWISE, result=real_part),
+    Function("Imag x", INEXACT, np.imag, _BITWISE, result=real_part),
+    Function("Floor x", FLOAT, np.floor),
+    Function("Ceil x", FLOAT, np.ceil),
+    Function("RoundNearestEven x", FLOAT, np.rint),
+    Function("RoundNearestAfz x", FLOAT, _round_away),
+    Function("IsFinite x", FLOAT, np.isfinite, result=lambda _: "pred"),
+    Function("Sqrt x", FLOAT, np.sqrt, _PRODUCT | Trait.POWER, "division"),
+    Function("Rsqrt x", FLOAT, lambda x: 1 / np.sqrt(x), _POWER, "division"),
+    Function("Cbrt x", FLOAT, np.cbrt, _APPROXIMATE, "library_call"),
+    Function("Exponential x", FLOAT, np.exp, _POWER),
+    Function("ExponentialMinusOne x", FLOAT, np.expm1, _APPROXIMATE),
+    Function("Log x", FLOAT, np.log, _APPROXIMATE),
+    Function("LogPlusOne x", FLOAT, np.log1p, _APPROXIMATE),
+    Function("Logistic x", FLOAT, lambda x: 1 / (1 + np.exp(-x)), _APPROXIMATE),
+    Function("Tanh x", FLOAT, np.tanh, _APPROXIMATE),
+    Function("Erf x", FLOAT, np.vectorize(math.erf, [float]), _APPROXIMATE, mlir="chlo.erf mhlo.erf"),
+    Function("Sine x", FLOAT, np.sin, _APPROXIMATE, "library_call"),
+    Function("Cosine x", FLOAT, np.cos, _APPROXIMATE, "library_call"),
+    Function("Tan x", FLOAT, np.tan, _APPROXIMATE, "library_call"),
 ):
-    _define(f"{_name} x y", _kinds, _function, mirror=tuple)
-_define("Subtract x y", NUMBER, np.subtract)
-_define("Divide x y", NUMBER, _divide)
-_define("Remainder x y", (*INTEGER, "float"), _remainder)
-_define("Power x y", FLOAT, np.power, rounds="function")
-_define("Atan2 x y", FLOAT, np.arctan2, rounds="function")
-_define_shift("ShiftLeft", lambda top, amount, bits: np.where(amount < bits, top << amount, 0))
-_define_shift("ShiftRightLogical", lambda top, amount, bits: np.where(amount < bits, top >> amount, 0))
-_define_shift(
-    "ShiftRightArithmetic", lambda top, amount, bits: top.view(np.int64) >> np.minimum(amount, bits - 1).astype(int)
-)
+    define(_record)
 
-_define("Negate x", NUMBER, np.negative)
-_define("Abs x", ("signed", *INEXACT), _abs, real_part)
-_define("Not x", BITS, np.invert)
-_define("Sign x", ("signed", "float"), lambda x: np.where(x == 0, x, np.sign(x)))
-_define("Floor x", FLOAT, np.floor)
-_define("Ceil x", FLOAT, np.ceil)
-_define("RoundNearestEven x", FLOAT, np.rint)
-_define("RoundNearestAfz x", FLOAT, _round_away)
-_define("IsFinite x", FLOAT, np.isfinite, lambda _: "pred")
-_define("Sqrt x", FLOAT, np.sqrt)
-_APPROXIMATE: dict[str, Callable[[Array], Any]] = {
-    "Rsqrt": lambda x: 1 / np.sqrt(x),
-    "Cbrt": np.cbrt,
-    "Exponential": np.exp,
-    "ExponentialMinusOne": np.expm1,
-    "Log": np.log,
-    "LogPlusOne": np.log1p,
-    "Logistic": lambda x: 1 / (1 + np.exp(-x)),
-    "Tanh": np.tanh,
-    "Sine": np.sin,
-    "Cosine": np.cos,
-    "Tan": np.tan,
-}
-for _name, _approximate in _APPROXIMATE.items():
-    _define(f"{_name} x", FLOAT, _approximate, rounds="function")
 
-define(
-    "Convert x : dtype",
-    "The nearest value of another element type.",
-    lambda x, dtype: TensorType(dtype, x.shape),
-    convert,
-    elementwise=True,
-)
-define(
-    "Compare x y : direction",
-    "`direction` is EQ, NE, LT, LE, GT or GE.",
-    _infer_compare,
-    lambda x, y, direction: COMPARISONS[direction](widened(x), widened(y)),
-    elementwise=True,
-    mirror=lambda attrs: (MIRRORED[attrs[0]],),
-)
-define("Select condition x y", "`x` where `condition` holds, else `y`.", _infer_select, np.where, elementwise=True)
+@define
+class Convert(_EachElement):
+    """The nearest value of another element type."""
+
+    signature, traits = "x : dtype", _EachElement.traits | _CHEAP | Trait.KEEPS_PAYLOAD
+
+    def type(self, x: TensorType, dtype: str) -> TensorType:
+        return TensorType(dtype, x.shape)
+
+    def value(self, x: Array, dtype: str) -> Array:
+        source = name_of(x.dtype)
+        x = widened(x)
+        if x.dtype.kind == "c" and DTYPES[dtype].kind != "complex":
+            x, source = x.real, real_part(source)
+        if is_float(source) and is_integer(dtype):
+            low, high = integer_range(dtype)
+            whole = np.trunc(np.nan_to_num(x.astype(np.float64)))
+            carrier = np.int64 if low else np.uint64
+            inside = np.where((whole <= low) | (whole >= high), 0, whole).astype(carrier)
+            x = np.where(whole >= high, carrier(high), np.where(whole <= low, carrier(low), inside))
+        return np.asarray(x).astype(DTYPES[dtype].numpy)
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        converted = draw.make(self.name, x, draw.dtype(*ANY))
+        return draw.make(self.name, converted, x.type.dtype) if draw.one_in(2) else converted
+
+
+@define
+class Compare(_EachElement):
+    """`direction` is EQ, NE, LT, LE, GT or GE."""
+
+    signature, traits = "x y : direction", _EachElement.traits | _SYMMETRIC | _CHEAP
+    reads, kind_of_work, frequency = "comparison_direction compare_type", "selection", 0.1
+
+    def type(self, x: TensorType, y: TensorType, direction: str) -> TensorType:
+        require(x == y, "operand types differ")
+        require(direction in (("EQ", "NE") if DTYPES[x.dtype].kind == "complex" else COMPARISONS), "bad direction")
+        return TensorType("pred", x.shape)
+
+    def value(self, x: Array, y: Array, direction: str) -> Any:
+        return COMPARISONS[direction](widened(x), widened(y))
+
+    def mirror(self, attrs: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (MIRRORED[attrs[0]],)
+
+    def read(self, site: Site) -> int:
+        dtype = site.type_of(site.args[0]).dtype
+        usual = "FLOAT" if is_inexact(dtype) else "SIGNED" if dtype.startswith("s") else "UNSIGNED"
+        need(set(site.words("compare_type")) <= {usual, "NOTYPE"})
+        return site.add(self.name, site.args, *site.words("comparison_direction"))
+
+    def write(self, out: Emitter, x: Value, y: Value, direction: str) -> Value:
+        attribute = f"#stablehlo<comparison_direction {direction}>"
+        return out.create("stablehlo.compare", [x, y], comparison_direction=attribute)
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        return draw.make(self.name, x, draw.operand(x.type), draw.random.choice(list(COMPARISONS)))
+
+
+@define
+class Select(_EachElement):
+    """`x` where `condition` holds, else `y`."""
+
+    signature, traits = "condition x y", _EachElement.traits | _CHEAP
+    kind_of_work, weight, frequency = "selection", 1.5, 2
+
+    def type(self, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
+        require(x == y and condition == TensorType("pred", x.shape), "operand types differ")
+        return x
+
+    def value(self, condition: Array, x: Array, y: Array) -> Array:
+        return np.where(condition, x, y)
+
+    def read(self, site: Site) -> int:
+        return site.add(self.name, [site.spread(site.args[0]), *site.args[1:]])
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        if x.type.rank and draw.one_in(2):
+            return draw.make(self.name, draw.mask(x.type.shape), x, 0)
+        return draw.make(self.name, OPS["Compare"].example(draw, x), *draw.shuffled([x, draw.operand(x.type)]))
+
+
+@shorthand("stablehlo.clamp")
+def _clamp(site: Site) -> int:
+    low, x, high = map(site.spread, site.args)
+    return site.add("Minimum", [site.add("Maximum", [x, low]), high])
+
+
+@shorthand("chlo.square")
+def _square(site: Site) -> int:
+    need(is_float(site.type.dtype))
+    return site.add("Multiply", [*site.args] * 2)

@@ -1,60 +1,22 @@
-"""Ops that make or move elements without arithmetic."""
+"""Ops that move elements without arithmetic."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from egraph_xla.ir.dtypes import DTYPES, name_of
+from egraph_xla.ir import einsum
 from egraph_xla.ir.types import Array, Shape, TensorType
-from egraph_xla.ops.table import define, require, require_axes
+from egraph_xla.ops.record import Op, Trait, define, require, require_axes
+from egraph_xla.ops.services import Draw, Emitter, Site, Value
+from egraph_xla.ops.work import VECTOR, Work, indexed, moved
 
-
-def _infer_iota(dtype: str, shape: Shape, axis: int) -> TensorType:
-    require_axes([axis], len(shape))
-    require(dtype != "pred", "pred cannot count")
-    return TensorType(dtype, shape)
-
-
-def _iota(dtype: str, shape: Shape, axis: int) -> Array:
-    return broadcast(np.arange(shape[axis]), (axis,), shape)
-
-
-def _infer_broadcast(x: TensorType, axes: Shape, shape: Shape) -> TensorType:
-    require_axes(axes, len(shape))
-    require(all(size in (1, shape[axis]) for size, axis in zip(x.shape, axes, strict=True)), "sizes differ")
-    return x.with_shape(shape)
+_VIEW = Trait.VIEW | Trait.PICKS
 
 
 def broadcast(x: Array, axes: Shape, shape: Shape) -> Array:
     placed = [x.shape[axes.index(axis)] if axis in axes else 1 for axis in range(len(shape))]
     return np.broadcast_to(x.transpose(np.argsort(axes)).reshape(placed), shape)
-
-
-def _infer_reshape(x: TensorType, shape: Shape) -> TensorType:
-    require(math.prod(shape) == x.size, "the number of elements differs")
-    return x.with_shape(shape)
-
-
-def _infer_transpose(x: TensorType, order: Shape) -> TensorType:
-    require(sorted(order) == list(range(x.rank)), "not a permutation")
-    return x.with_shape(x.shape[axis] for axis in order)
-
-
-def _infer_slice(x: TensorType, starts: Shape, limits: Shape, strides: Shape) -> TensorType:
-    bounds = list(zip(x.shape, starts, limits, strides, strict=True))
-    require(all(0 <= start <= limit <= size and step > 0 for size, start, limit, step in bounds), "out of bounds")
-    return x.with_shape(len(range(*bound[1:])) for bound in bounds)
-
-
-def _infer_reverse(x: TensorType, axes: Shape) -> TensorType:
-    require_axes(axes, x.rank)
-    return x
-
-
-def _infer_concatenate(x: TensorType, y: TensorType, axis: int) -> TensorType:
-    require_axes([axis], x.rank)
-    require(x.with_shape(replaced(x.shape, axis, y.shape[axis])) == y, "operand types differ")
-    return x.with_shape(replaced(x.shape, axis, x.shape[axis] + y.shape[axis]))
 
 
 def replaced(shape: Shape, axis: int, size: int) -> Shape:
@@ -66,11 +28,6 @@ def padded_shape(shape: Shape, low: Shape, high: Shape, interior: Shape) -> Shap
     return tuple(a + b + n + max(n - 1, 0) * gap for n, a, b, gap in zip(shape, low, high, interior, strict=True))
 
 
-def _infer_pad(x: TensorType, fill: TensorType, low: Shape, high: Shape, interior: Shape) -> TensorType:
-    require(fill == x.with_shape(()), "the fill must be a scalar of the operand's type")
-    return x.with_shape(padded_shape(x.shape, low, high, interior))
-
-
 def pad(x: Array, fill: Array, low: Shape, high: Shape, interior: Shape) -> Array:
     result = np.full(padded_shape(x.shape, low, high, interior), fill, x.dtype)
     places = [start + np.arange(size) * (gap + 1) for size, start, gap in zip(x.shape, low, interior, strict=True)]
@@ -79,56 +36,190 @@ def pad(x: Array, fill: Array, low: Shape, high: Shape, interior: Shape) -> Arra
     return result
 
 
-def _infer_bitcast(x: TensorType, dtype: str) -> TensorType:
-    source, target = DTYPES[x.dtype], DTYPES[dtype]
-    require(source == target or not {source.kind, target.kind} & {"pred", "complex"}, "no fixed bit pattern")
-    if source.bits > target.bits:
-        return TensorType(dtype, (*x.shape, source.bits // target.bits))
-    if source.bits < target.bits:
-        require(x.shape[-1:] == (target.bits // source.bits,), "the last axis does not fill one element")
-        return TensorType(dtype, x.shape[:-1])
-    return TensorType(dtype, x.shape)
+@define
+class BroadcastInDim(Op):
+    """Axis `i` of `x` becomes axis `axes[i]`."""
+
+    signature, arrays = "x : axes shape", "broadcast_dimensions"
+    traits = _VIEW | Trait.STRIDING | Trait.GENERATOR | Trait.LOCAL
+
+    def type(self, x: TensorType, axes: Shape, shape: Shape) -> TensorType:
+        require_axes(axes, len(shape))
+        require(all(size in (1, shape[axis]) for size, axis in zip(x.shape, axes, strict=True)), "sizes differ")
+        return x.with_shape(shape)
+
+    def value(self, x: Array, axes: Shape, shape: Shape) -> Array:
+        return broadcast(x, axes, shape)
+
+    def work(self, result: TensorType, x: TensorType, *_: Any) -> Work:
+        return {} if result.size == x.size else indexed(result) if x.size > 1 else {"indexed": result.size}
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        order = draw.shuffled(range(x.type.rank + 1)) if draw.one_in(3) else tuple(range(x.type.rank + 1))
+        axes = einsum.without(order, [draw.random.randrange(len(order))])
+        shape = tuple(x.type.shape[axes.index(axis)] if axis in axes else draw.size() for axis in range(len(order)))
+        return draw.make(self.name, x, axes, shape)
 
 
-def _bitcast(x: Array, dtype: str) -> Array:
-    source = DTYPES[name_of(x.dtype)]
-    raw: Array = np.frombuffer(x.tobytes(), np.uint8)
-    # NumPy gives a 4-bit element a byte of its own.
-    if source.bits == 4 and DTYPES[dtype].bits != 4:
-        raw = raw[::2] & 15 | raw[1::2] << 4
-    elif source.bits != 4 and DTYPES[dtype].bits == 4:
-        raw = np.stack([raw & 15, raw >> 4], -1).ravel()
-    return raw.view(DTYPES[dtype].numpy).reshape(_infer_bitcast(TensorType(source.name, x.shape), dtype).shape)
+@define
+class Reshape(Op):
+    """The same elements in row-major order."""
+
+    signature, traits = "x : shape", _VIEW | Trait.LAYOUT | Trait.ALIAS | Trait.CHEAP
+
+    def type(self, x: TensorType, shape: Shape) -> TensorType:
+        require(math.prod(shape) == x.size, "the number of elements differs")
+        return x.with_shape(shape)
+
+    def value(self, x: Array, shape: Shape) -> Array:
+        return x.reshape(shape)
+
+    def work(self, *_: Any) -> Work:
+        return {}
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        axis, shape = draw.axis(x), x.type.shape
+        pair = shape[axis : axis + 2]
+        middle = draw.random.choice([(math.prod(pair),), (1, *pair), pair[::-1]])
+        return draw.make(self.name, x, (*shape[:axis], *middle, *shape[axis + 2 :]))
 
 
-define("Constant : literal", "A constant. See also `Splat`.", lambda c: c.type, lambda c: c.array)
-define("Iota : dtype shape axis", "Counts from 0 along `axis`.", _infer_iota, _iota)
-define("BroadcastInDim x : axes shape", "Axis `i` of `x` becomes axis `axes[i]`.", _infer_broadcast, broadcast)
-define("Reshape x : shape", "The same elements in row-major order.", _infer_reshape, np.reshape)
-define("Transpose x : order", "Axis `i` is axis `order[i]` of `x`.", _infer_transpose, np.transpose)
-define(
-    "Slice x : starts limits strides",
-    "A static slice.",
-    _infer_slice,
-    lambda x, *bounds: x[tuple(map(slice, *bounds))],
-)
-define("Reverse x : axes", "Flips `axes`.", _infer_reverse, np.flip)
-define(
-    "Concatenate x y : axis",
-    "Longer lists of operands are nested.",
-    _infer_concatenate,
-    lambda x, y, axis: np.concatenate([x, y], axis),
-)
-define("Pad x fill : low high interior", "`fill` is a scalar. Negative padding crops.", _infer_pad, pad)
-define(
-    "BitcastConvert x : dtype",
-    "The same bits. A change of width adds or takes the last axis.",
-    _infer_bitcast,
-    _bitcast,
-)
-define(
-    "Materialize x",
-    "`x`, written to memory: on a CPU, XLA cannot fuse what makes it with what reads it.",
-    lambda x: x,
-    lambda x: x,
-)
+@define
+class Transpose(Op):
+    """Axis `i` is axis `order[i]` of `x`."""
+
+    signature, arrays = "x : order", "permutation"
+    traits = _VIEW | Trait.LAYOUT | Trait.STRIDING | Trait.LOCAL
+
+    def type(self, x: TensorType, order: Shape) -> TensorType:
+        require(sorted(order) == list(range(x.rank)), "not a permutation")
+        return x.with_shape(x.shape[axis] for axis in order)
+
+    def value(self, x: Array, order: Shape) -> Array:
+        return x.transpose(order)
+
+    def work(self, result: TensorType, x: TensorType, order: Shape) -> Work:
+        return moved(x, order)
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        return draw.make(self.name, x, draw.shuffled(range(x.type.rank)))
+
+
+@define
+class Slice(Op):
+    """A static slice."""
+
+    signature, arrays = "x : starts limits strides", "start_indices limit_indices strides"
+    traits, frequency = _VIEW | Trait.STRIDING, 2
+
+    def type(self, x: TensorType, starts: Shape, limits: Shape, strides: Shape) -> TensorType:
+        bounds = list(zip(x.shape, starts, limits, strides, strict=True))
+        require(all(0 <= start <= limit <= size and step > 0 for size, start, limit, step in bounds), "out of bounds")
+        return x.with_shape(len(range(*bound[1:])) for bound in bounds)
+
+    def value(self, x: Array, starts: Shape, limits: Shape, strides: Shape) -> Array:
+        return x[tuple(map(slice, starts, limits, strides))]
+
+    def work(self, result: TensorType, x: TensorType, starts: Shape, limits: Shape, strides: Shape) -> Work:
+        last = max((axis for axis, size in enumerate(x.shape) if size != 1), default=None)
+        if last is not None and (strides[last] > 1 or result.shape[last] == 1):
+            return {"strided": result.size}
+        return indexed(result)
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        starts, limits, strides = [0] * x.type.rank, list(x.type.shape), [1] * x.type.rank
+        for axis in draw.axes(x.type.rank, 1) if x.type.size else ():
+            starts[axis] = draw.random.randrange(limits[axis])
+            limits[axis] = draw.random.randint(starts[axis] + 1, limits[axis])
+            strides[axis] += draw.one_in(3)
+        return draw.make(self.name, x, tuple(starts), tuple(limits), tuple(strides))
+
+
+@define
+class Reverse(Op):
+    """Flips `axes`."""
+
+    signature, arrays, traits = "x : axes", "dimensions", _VIEW | Trait.STRIDING
+
+    def type(self, x: TensorType, axes: Shape) -> TensorType:
+        require_axes(axes, x.rank)
+        return x
+
+    def value(self, x: Array, axes: Shape) -> Array:
+        return np.flip(x, axes)
+
+    def work(self, result: TensorType, *_: Any) -> Work:
+        return {"strided": result.size}
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        return draw.make(self.name, x, draw.axes(x.type.rank))
+
+
+@define
+class Concatenate(Op):
+    """Longer lists of operands are nested."""
+
+    signature, traits, reads = "x y : axis", Trait.STRIDING | Trait.BRANCHING, "dimension"
+
+    def type(self, x: TensorType, y: TensorType, axis: int) -> TensorType:
+        require_axes([axis], x.rank)
+        require(x.with_shape(replaced(x.shape, axis, y.shape[axis])) == y, "operand types differ")
+        return x.with_shape(replaced(x.shape, axis, x.shape[axis] + y.shape[axis]))
+
+    def value(self, x: Array, y: Array, axis: int) -> Array:
+        return np.concatenate([x, y], axis)
+
+    def work(self, result: TensorType, x: TensorType, y: TensorType, axis: int) -> Work:
+        if math.prod(result.shape[axis + 1 :]) >= VECTOR or math.prod(result.shape[:axis]) == 1:
+            return {"joined": result.size}
+        return {"interleaved": result.size}
+
+    def read(self, site: Site) -> int:
+        def nest(parts: Any) -> int:
+            half = len(parts) // 2
+            return site.add(self.name, [nest(parts[:half]), nest(parts[half:])], axis) if half else int(parts[0])
+
+        axis = site.integer("dimension")
+        return nest(site.args)
+
+    def write(self, out: Emitter, *parts_and_axis: Any) -> Value:
+        return out.create("stablehlo.concatenate", parts_and_axis[:-1], dimension=parts_and_axis[-1])
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        axis = draw.axis(x)
+        other = draw.operand(x.type.with_shape(replaced(x.type.shape, axis, draw.size())))
+        return draw.make(self.name, *draw.shuffled([x, other]), axis)
+
+
+@define
+class Pad(Op):
+    """`fill` is a scalar. Negative padding crops."""
+
+    signature, arrays = "x fill : low high interior", "edge_padding_low edge_padding_high interior_padding"
+    traits = Trait.STRIDING | Trait.BRANCHING
+
+    def type(self, x: TensorType, fill: TensorType, low: Shape, high: Shape, interior: Shape) -> TensorType:
+        require(fill == x.with_shape(()), "the fill must be a scalar of the operand's type")
+        return x.with_shape(padded_shape(x.shape, low, high, interior))
+
+    def value(self, x: Array, fill: Array, low: Shape, high: Shape, interior: Shape) -> Array:
+        return pad(x, fill, low, high, interior)
+
+    def work(self, result: TensorType, x: Any, fill: Any, low: Shape, high: Shape, interior: Shape) -> Work:
+        kind = "spread" if any(interior) else "padded_last_axis" if any(low[-1:] + high[-1:]) else "padded"
+        return {kind: result.size}
+
+    def write(self, out: Emitter, x: Value, fill: Value, low: Shape, high: Shape, interior: Shape) -> Value:
+        if min((*low, *high), default=0) >= 0:
+            return super().write(out, x, fill, low, high, interior)
+        # XLA would merge a crop into the padding of a window that follows (openxla/xla 48715), so it is a slice.
+        before, after = (tuple(max(0, amount) for amount in amounts) for amounts in (low, high))
+        starts = tuple(max(0, -amount) for amount in low)
+        limits = tuple(start + size for start, size in zip(starts, out.type.shape, strict=True))
+        padded = out.emit(self.name, [x, fill], before, after, interior)
+        return out.emit("Slice", [padded], starts, limits, (1,) * len(low))
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        low, high = (draw.amounts(x.type.rank, 0, 0, 1, 2, -1) for _ in range(2))
+        fill = draw.operand(x.type.with_shape(()))
+        return draw.make(self.name, x, fill, low, high, draw.amounts(x.type.rank, 0, 0, 0, 1))

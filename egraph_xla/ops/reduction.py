@@ -1,18 +1,19 @@
-"""Reductions, over axes and over sliding windows."""
+"""Reductions over whole axes."""
 
-import itertools
 import math
-from collections.abc import Iterator
-from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from egraph_xla.ir.dtypes import DTYPES, float_info, integer_range, is_float, special_values
+from egraph_xla.ir.dtypes import DTYPES, float_info, integer_range, is_float, is_integer, special_values
 from egraph_xla.ir.types import Array, Literal, Number, Shape, TensorType, type_of
-from egraph_xla.ops.movement import pad, padded_shape
-from egraph_xla.ops.table import OPS, accumulator, define, evaluate, require, require_axes, widened
+from egraph_xla.ops.record import OPS, Op, Trait, define, evaluate, require, require_axes
+from egraph_xla.ops.services import Draw, Emitter, Region, Site, Value, counts_along, need
+from egraph_xla.ops.values import accumulator, widened
+from egraph_xla.ops.work import VECTOR, Work, lanes
 
 COMBINERS = ("Add", "Multiply", "Maximum", "Minimum", "And", "Or")
+_SMALLEST_LIBRARY_REDUCE = 1024  # elements; a smaller reduction is a plain loop
 
 
 def identity(combiner: str, dtype: str) -> Number:
@@ -31,89 +32,129 @@ def initial_value(combiner: str, x: Array) -> Array:
     return Literal.splat(identity(combiner, dtype), TensorType(dtype, ())).array
 
 
-def _require_combiner(combiner: str, x: TensorType) -> None:
+def require_combiner(combiner: str, x: TensorType) -> None:
     require(combiner in COMBINERS, "not a combiner")
-    OPS[combiner].infer(x, x)
+    OPS[combiner].type(x, x)
 
 
-def _infer_reduce(x: TensorType, combiner: str, axes: Shape) -> TensorType:
-    _require_combiner(combiner, x)
-    require_axes(axes, x.rank)
-    return x.with_shape(size for axis, size in enumerate(x.shape) if axis not in axes)
+def read_combiner(site: Site, region: int, start: int | None = None) -> str:
+    """The op that a region applies. With `start`, that node must be its identity."""
+    formula = site.formula(region)
+    name = next((name for name in COMBINERS if formula in (f"{name.lower()}($0,$1)", f"{name.lower()}($1,$0)")), "")
+    need(name and (start is None or site.is_scalar(start, identity(name, site.type.dtype))))
+    return name
 
 
-def _reduce(x: Array, combiner: str, axes: Shape) -> Array:
-    kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
-    rows = np.moveaxis(widened(x), axes, range(len(axes))).reshape(math.prod(x.shape[a] for a in axes), *kept)
-    if combiner == "Add" and x.dtype != bool:
-        return np.asarray(accumulator(rows).sum(0) if len(rows) != 1 else rows[0])
-    start = np.broadcast_to(widened(initial_value(combiner, x)), (1, *kept))
-    while len(rows) != 1:
-        rows = np.concatenate([rows, start]) if len(rows) % 2 or not len(rows) else rows
-        rows = evaluate(combiner, (rows[::2], rows[1::2]), ()) if len(rows) > 1 else rows
-    return np.asarray(rows[0])
+def combiner_region(out: Emitter, combiner: str) -> Region:
+    return Region([out.type.dtype] * 2, lambda *pair: [out.emit(combiner, pair)])
 
 
-def window_counts(shape: Shape, sizes: Shape, strides: Shape) -> Shape:
-    require(min((*sizes, *strides), default=1) > 0, "window sizes and strides must be positive")
-    return tuple(max(0, (n - size) // step + 1) for n, size, step in zip(shape, sizes, strides, strict=True))
+@define
+class Reduce(Op):
+    """`combiner` is one of Add, Multiply, Maximum, Minimum, And, Or, started from its identity."""
+
+    signature, reads = "x : combiner axes", "dimensions"
+    traits, frequency = Trait.ACCUMULATES | Trait.KERNEL | Trait.FUSES_OPERANDS, 2
+
+    def type(self, x: TensorType, combiner: str, axes: Shape) -> TensorType:
+        require_combiner(combiner, x)
+        require_axes(axes, x.rank)
+        return x.with_shape(size for axis, size in enumerate(x.shape) if axis not in axes)
+
+    def value(self, x: Array, combiner: str, axes: Shape) -> Array:
+        kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
+        rows = np.moveaxis(widened(x), axes, range(len(axes))).reshape(math.prod(x.shape[a] for a in axes), *kept)
+        if combiner == "Add" and x.dtype != bool:
+            return np.asarray(accumulator(rows).sum(0) if len(rows) != 1 else rows[0])
+        start = np.broadcast_to(widened(initial_value(combiner, x)), (1, *kept))
+        while len(rows) != 1:
+            rows = np.concatenate([rows, start]) if len(rows) % 2 or not len(rows) else rows
+            rows = evaluate(combiner, (rows[::2], rows[1::2]), ()) if len(rows) > 1 else rows
+        return np.asarray(rows[0])
+
+    def work(self, result: TensorType, x: TensorType, combiner: str, axes: Shape) -> Work:
+        reduced = [axis for axis in axes if x.shape[axis] != 1]
+        if not reduced:
+            return {}
+        inner = math.prod(x.shape[max(reduced) + 1 :])
+        work: Work = {"reduce_launch": int(x.size >= _SMALLEST_LIBRARY_REDUCE), "reduced": lanes(x)}
+        if inner == 1:
+            work["reduced_row"] = x.size / max(1, x.shape[max(reduced)])
+        elif inner < VECTOR:
+            work["reduced_short_row"] = x.size / max(1, inner)
+        elif inner > 1 << 13:
+            work["reduced_very_wide" if inner > 1 << 15 else "reduced_wide"] = x.size
+        if inner > 1 and 1 in x.shape[min(reduced) :]:
+            work["reduced_across_unit_axis"] = x.size
+        return work
+
+    def strided_work(self, result: TensorType, x: TensorType, combiner: str, axes: Shape) -> Work:
+        return self.work(result, x, combiner, axes) | {"reduced_strided": x.size}
+
+    def flops(self, result: TensorType, x: TensorType, *_: Any) -> int:
+        return x.size
+
+    def read(self, site: Site) -> int:
+        need(len(site.args) == 2)
+        axes = tuple(sorted(site.integers("dimensions")))
+        return site.add(self.name, site.args[:1], read_combiner(site, 0, site.args[1]), axes)
+
+    def write(self, out: Emitter, x: Value, combiner: str, axes: Shape) -> Value:
+        start = out.scalar(identity(combiner, out.type.dtype), out.type.dtype)
+        return out.create("stablehlo.reduce", [x, start], regions=[combiner_region(out, combiner)], dimensions=axes)
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        return draw.make(self.name, x, draw.random.choice(["Add"] * 3 + [*COMBINERS]), draw.axes(x.type.rank, 1))
 
 
-def window_taps(shape: Shape, sizes: Shape, strides: Shape) -> Iterator[tuple[slice, ...]]:
-    """For each position within the window, the slice that holds it for every window."""
-    counts = window_counts(shape, sizes, strides)
-    for offsets in itertools.product(*map(range, sizes)):
-        yield tuple(slice(o, o + n * step, step) for o, n, step in zip(offsets, counts, strides, strict=True))
+class ArgExtremum(Op):
+    signature, mlir, reads = "x : axis dtype", "stablehlo.reduce", "dimensions"
+    traits, frequency = Trait.KERNEL | Trait.FUSES_OPERANDS, 0.2
+
+    def __init__(self, name: str, combiner: str, beats: str, find: Any, word: str) -> None:
+        super().__init__(name)
+        self._combiner, self._beats, self._find = combiner, beats, find
+        self.summary = f"The position of the first {word} element along `axis`, or of a NaN, as the integer `dtype`."
+
+    def type(self, x: TensorType, axis: int, dtype: str) -> TensorType:
+        require_axes([axis], x.rank)
+        require(DTYPES[x.dtype].kind != "complex", "complex numbers have no order")
+        require(is_integer(dtype) and 0 < x.shape[axis] <= integer_range(dtype)[1] + 1, "the axis cannot be counted")
+        return TensorType(dtype, x.shape[:axis] + x.shape[axis + 1 :])
+
+    def value(self, x: Array, axis: int, dtype: str) -> Any:
+        return self._find(widened(x), axis)
+
+    def work(self, result: TensorType, x: TensorType, *_: Any) -> Work:
+        return {"scalar_selection": 3 * x.size}
+
+    def read(self, site: Site) -> int:
+        need(len(site.args) == 4 and len(site.integers("dimensions")) == 1 and not site.is_used(0))
+        (x, positions, worst, first), (axis,) = site.args, site.integers("dimensions")
+        wins = f"or(compare {self._beats}($0,$2),compare NE($0,$0))"
+        earlier = "and(compare EQ($0,$2),compare LT($1,$3))"
+        need(site.formula(0) == f"select({wins},$0,$2),select(or({wins},{earlier}),$1,$3)")
+        need(counts_along(site, positions, axis) and site.type_of(positions).dtype == site.type.dtype)
+        need(DTYPES[site.type_of(x).dtype].kind != "complex")
+        need(site.is_scalar(worst, identity(self._combiner, site.type_of(x).dtype)) and site.is_scalar(first, 0))
+        return site.add(self.name, [x], axis, site.type.dtype)
+
+    def write(self, out: Emitter, x: Value, axis: int, dtype: str) -> Value:
+        def better(a: Value, i: Value, b: Value, j: Value) -> list[Value]:
+            wins = out.emit("Or", [out.emit("Compare", [a, b], self._beats), out.emit("Compare", [a, a], "NE")])
+            earlier = out.emit("And", [out.emit("Compare", [a, b], "EQ"), out.emit("Compare", [i, j], "LT")])
+            return [out.emit("Select", [wins, a, b]), out.emit("Select", [out.emit("Or", [wins, earlier]), i, j])]
+
+        own = out.type_of(x)
+        starts = out.scalar(identity(self._combiner, own.dtype), own.dtype), out.scalar(0, dtype)
+        operands = [x, out.emit("Iota", [], dtype, own.shape, axis), *starts]
+        both = TensorType.of_parts(own.with_shape(out.type.shape), out.type)
+        regions = [Region([own.dtype, dtype] * 2, better)]
+        return out.create("stablehlo.reduce", operands, both, regions, dimensions=(axis,))[1]
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        return draw.make(self.name, x, draw.axis(x), draw.random.choice(["s32", "s64"]))
 
 
-def _infer_window(x: TensorType, combiner: str, sizes: Shape, strides: Shape, low: Shape, high: Shape) -> TensorType:
-    _require_combiner(combiner, x)
-    require(min((*low, *high), default=0) >= 0, "negative padding")
-    return x.with_shape(window_counts(padded_shape(x.shape, low, high, (0,) * x.rank), sizes, strides))
-
-
-def _reduce_window(x: Array, combiner: str, sizes: Shape, strides: Shape, low: Shape, high: Shape) -> Array:
-    padded = widened(pad(x, initial_value(combiner, x), low, high, (0,) * x.ndim))
-    taps = (np.asarray(padded[tap]) for tap in window_taps(padded.shape, sizes, strides))
-    return reduce(lambda a, b: evaluate(combiner, (a, b), ()), taps)
-
-
-def _infer_select_and_scatter(x: TensorType, source: TensorType, keep: str, sizes: Shape, strides: Shape) -> TensorType:
-    require(keep in ("GE", "LE", "GT", "LT") and DTYPES[x.dtype].kind not in ("complex", "pred"), "bad comparison")
-    require(source == x.with_shape(window_counts(x.shape, sizes, strides)), "one source element for each window")
-    return x
-
-
-def _select_and_scatter(x: Array, source: Array, keep: str, sizes: Shape, strides: Shape) -> Array:
-    taps = list(window_taps(x.shape, sizes, strides))
-    best, winner = np.asarray(x[taps[0]]), np.zeros(source.shape, int)
-    for number, tap in enumerate(taps[1:], 1):
-        stays = evaluate("Compare", (best, x[tap]), (keep,))
-        best, winner = np.where(stays, best, x[tap]), np.where(stays, winner, number)
-    result = widened(np.zeros_like(x))
-    for number, tap in enumerate(taps):
-        result[tap] += np.where(winner == number, widened(source), 0)
-    return result
-
-
-define(
-    "Reduce x : combiner axes",
-    f"`combiner` is one of {', '.join(COMBINERS)}, started from its identity.",
-    _infer_reduce,
-    _reduce,
-    rounds="sum",
-)
-define(
-    "ReduceWindow x : combiner sizes strides low high",
-    "Reduces each window of `x` padded with the identity.",
-    _infer_window,
-    _reduce_window,
-    rounds="sum",
-)
-define(
-    "SelectAndScatter x source : keep sizes strides",
-    "A pooling gradient: adds each `source` element where its window's winner is. `keep` is GE for a maximum.",
-    _infer_select_and_scatter,
-    _select_and_scatter,
-    rounds="sum",
-)
+define(ArgExtremum("ArgMax", "Maximum", "GT", np.argmax, "largest"))
+define(ArgExtremum("ArgMin", "Minimum", "LT", np.argmin, "smallest"))

@@ -27,11 +27,9 @@ from egraph_xla.ir.graph import (
 from egraph_xla.ir.types import UNMODELLED
 from egraph_xla.mlir import attributes
 from egraph_xla.mlir.locations import Origin
-from egraph_xla.ops import ShapeError
 from egraph_xla.readers.calls import Callees, check_nesting, check_size
-from egraph_xla.readers.decode import DECODERS
 from egraph_xla.readers.loops import count_trips
-from egraph_xla.readers.site import Site, Unmodelled
+from egraph_xla.readers.site import Site
 
 _ASSUMED_TRIPS = 8.0
 _EFFECTFUL = re.compile(
@@ -106,7 +104,7 @@ class _Reader:
     def _read_op(
         self, op: Any, args: list[int], values: dict[Any, int], place: _Place, calls: tuple[Any, ...]
     ) -> list[int]:
-        """The nodes of the op's results. A decoded op gives its last result alone."""
+        """The nodes of the op's results. If only the last is used, it may come alone."""
         name, attribute_names = op.name, set(op.attributes) - attributes.HINTS
         if name == "func.call" and attribute_names == {"callee"}:
             callee = self._callees.inlinable(op)
@@ -123,15 +121,11 @@ class _Reader:
         if time.monotonic() > self._deadline:
             raise OptimizationError("time limit")
         self.origins.append(Origin(op, calls))
-        if name in DECODERS and attribute_names <= DECODERS[name][1] and len(op.results):
-            site = Site(op, args, self._type_of(op.results[-1].type), self.builder, len(self.origins) - 1)
-            try:
-                if site.type != UNMODELLED and all(site.type_of(arg) != UNMODELLED for arg in args):
-                    result = DECODERS[name][0](site)
-                    if site.type_of(result) == site.type:
-                        return [result]
-            except (Unmodelled, ShapeError):
-                pass
+        if len(op.results):
+            types = [self._type_of(result.type) for result in op.results]
+            results = Site(op, args, types, self.builder, len(self.origins) - 1).read(attribute_names)
+            if results:
+                return results
         return self._read_opaque(
             op, args, values, place, calls, plain_loop=name == "stablehlo.while" and not attribute_names
         )

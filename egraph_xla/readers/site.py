@@ -1,33 +1,48 @@
-"""What decoders work with: one op with its operands' nodes, and the forms of its regions."""
+"""One MLIR op as modelled nodes. Each op's record says how, given a Site."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
 from egraph_xla.ir.graph import GraphBuilder, Node
-from egraph_xla.ir.types import UNMODELLED, Literal, TensorType
+from egraph_xla.ir.types import UNMODELLED, Literal, Number, Shape, TensorType
 from egraph_xla.mlir import attributes
-from egraph_xla.ops import evaluate, infer
-from egraph_xla.ops.reduction import COMBINERS, identity
+from egraph_xla.ops import ShapeError, evaluate, infer
+from egraph_xla.ops.record import READERS
+from egraph_xla.ops.services import Unmodelled, need
 
 _IN_FORMULAS = {"value", "comparison_direction", "compare_type"}
 
 
-class Unmodelled(Exception):
-    pass
-
-
 class Site:
-    """An op being decoded: its operands' nodes, and the means to add nodes for it."""
+    def __init__(
+        self, op: Any, args: Sequence[int], types: Sequence[TensorType], builder: GraphBuilder, origin: int
+    ) -> None:
+        self.name, self.args, self.type = op.name, args, types[-1]
+        self._op, self._types, self._builder, self._origin = op, tuple(types), builder, origin
 
-    def __init__(self, op: Any, args: Sequence[int], type: TensorType, builder: GraphBuilder, origin: int) -> None:
-        self.op, self.args, self.type = op, args, type
-        self._builder, self._origin = builder, origin
+    def read(self, attribute_names: set[str]) -> list[int]:
+        """The nodes of all results, or of the last if only that is used; or none if no record fits."""
+        if UNMODELLED in (*self._types, *map(self.type_of, self.args)):
+            return []
+        for reader in READERS.get(self.name, ()):
+            try:
+                need(attribute_names <= reader.attributes)
+                result = reader.read(self)
+            except (Unmodelled, ShapeError):
+                continue
+            if self.type_of(result).parts == self._types:
+                return [self.add("Part", [result], position) for position in range(len(self._types))]
+            if self.type_of(result) == self.type and not any(map(self.is_used, range(len(self._types) - 1))):
+                return [result]
+        return []
 
     def add(self, name: str, args: Sequence[int], *attrs: Any) -> int:
         result = infer(name, tuple([self.type_of(arg) for arg in args]), attrs)
-        operand = self.literal(args[0]) if name in ("BroadcastInDim", "Convert", "Reshape") else None
+        operand = self._literal(args[0]) if name in ("BroadcastInDim", "Convert", "Reshape") else None
         # JAX spells every splat as a converted, broadcast scalar. Inits and loop bounds are needed as values.
         if operand is not None and operand.is_splat and result.size:
             element = Literal(operand.type.with_shape(()), operand.data).array
@@ -41,28 +56,60 @@ class Site:
     def type_of(self, index: int) -> TensorType:
         return self._builder.nodes[index].type
 
-    def literal(self, index: int) -> Literal | None:
+    def _literal(self, index: int) -> Literal | None:
         node = self.node(index)
         return node.attrs[0] if node.op == "Constant" else None
 
+    def is_scalar(self, index: int, value: Number) -> bool:
+        return self._literal(index) == Literal.splat(value, self.type_of(index).with_shape(()))
+
     def spread(self, index: int) -> int:
-        """A scalar operand at the shape of the result."""
         scalar = self.type_of(index).shape != self.type.shape
         return self.add("BroadcastInDim", [index], (), self.type.shape) if scalar else index
 
-    def integers(self, name: str, default: tuple[int, ...] = ()) -> tuple[int, ...]:
-        return attributes.integers(self.op, name, default)
+    def is_used(self, result: int) -> bool:
+        return _is_used(self._op.results[result])
 
-    def integer(self, name: str) -> int:
-        return int(self.op.attributes[name].value)
+    def constant(self, largest: int) -> Literal:
+        need(attributes.is_dense_constant(self._op) and self.type.size)
+        need(self.type.size <= largest or attributes.is_splat_constant(self._op, self.type))
+        return attributes.literal(self._op, self.type)
+
+    def integer(self, name: str, default: int | None = None) -> int:
+        if default is not None and name not in self._op.attributes:
+            return default
+        return int(self._op.attributes[name].value)
+
+    def integers(self, name: str, default: Shape = ()) -> Shape:
+        return tuple(self._op.attributes[name]) if name in self._op.attributes else default
+
+    def words(self, name: str) -> tuple[str, ...]:
+        if name not in self._op.attributes:
+            return ()
+        found = self._op.attributes[name]
+        return tuple(map(attributes.enum_value, found if isinstance(found, ir.ArrayAttr) else [found]))
+
+    def text(self, name: str) -> str:
+        return str(self._op.attributes[name])
+
+    def padding(self, rank: int) -> tuple[Shape, Shape]:
+        if "padding" not in self._op.attributes or not rank:
+            return (0,) * rank, (0,) * rank
+        low, high = np.array(self._op.attributes["padding"]).T.tolist()
+        return tuple(low), tuple(high)
+
+    def numbers(self, kind: str, name: str) -> Any:
+        return getattr(stablehlo, kind)(self._op.attributes[name])
+
+    def formula(self, region: int) -> str:
+        return _formula(self._op.regions[region])
 
 
-def need(condition: object) -> None:
-    if not condition:
-        raise Unmodelled
+def _is_used(value: Any) -> bool:
+    return any(True for _ in value.uses)
 
 
-def region_formula(region: Any) -> str:
+def _formula(region: Any) -> str:
     """A small region as one expression in its arguments $0, $1, ..., to compare with known forms.
 
     One that holds anything more, such as an effect or an attribute, has no formula.
@@ -74,7 +121,7 @@ def region_formula(region: Any) -> str:
     for view in block.operations:
         op = view.operation
         need(op.name.startswith("stablehlo.") and set(op.attributes) - attributes.HINTS <= _IN_FORMULAS)
-        is_used = len(op.results) == 1 and any(True for _ in op.results[0].uses)
+        is_used = len(op.results) == 1 and _is_used(op.results[0])
         need((is_used or op.name == "stablehlo.return") and not len(op.regions))
         if op.name == "stablehlo.constant":
             type = attributes.tensor_type(op.results[0].type)
@@ -94,16 +141,3 @@ def region_formula(region: Any) -> str:
             formula = f"{head}({','.join(formulas[operand] for operand in op.operands)})"
         formulas.update(dict.fromkeys(op.results, formula))
     return formula.removeprefix("return")[1:-1]
-
-
-def combiner(site: Site, region: int) -> str:
-    formula = region_formula(site.op.regions[region])
-    name = next((name for name in COMBINERS if formula in (f"{name.lower()}($0,$1)", f"{name.lower()}($1,$0)")), "")
-    need(name and attributes.tensor_type(site.op.regions[region].blocks[0].arguments[0].type).dtype == site.type.dtype)
-    return name
-
-
-def combiner_from_identity(site: Site, region: int, start: int) -> str:
-    name = combiner(site, region)
-    need(site.literal(start) == Literal.splat(identity(name, site.type.dtype), site.type.with_shape(())))
-    return name

@@ -7,7 +7,7 @@ from jax import lax
 
 from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import DTYPES, float_info, is_inexact
-from egraph_xla.mlir.attributes import mlir_name
+from egraph_xla.ops import OPS
 from egraph_xla.ops.reduction import initial_value
 
 LAX_NAMES = {
@@ -19,7 +19,7 @@ LAX_NAMES = {
 
 
 def in_lax(op):
-    return getattr(lax, LAX_NAMES.get(op) or mlir_name(op).removeprefix("stablehlo."))
+    return getattr(lax, LAX_NAMES.get(op) or OPS[op].mlir_names[0].split(".")[1])
 
 
 def gather(x, indices, xs, index_labels, result):
@@ -65,6 +65,13 @@ TRANSLATIONS = {
     "DynamicUpdateSlice": lax.dynamic_update_slice_in_dim,
     "Sort": jnp.sort,
     "ArgSort": lambda x, axis: jnp.argsort(x, axis, dtype=np.int32),
+    "SortBy": lambda keys, values, axis, stable: lax.sort((keys, *values), axis, stable),
+    "Part": lambda results, position: results[position],
+    "ArgMax": lambda x, axis, dtype: lax.argmax(x, axis, DTYPES[dtype].numpy),
+    "ArgMin": lambda x, axis, dtype: lax.argmin(x, axis, DTYPES[dtype].numpy),
+    "Fft": lambda x, transform, lengths: lax.fft(x, transform.lower(), lengths),
+    "WideDot": lambda x, y, spec, dtype, _: jnp.einsum(spec, x, y, preferred_element_type=DTYPES[dtype].numpy),
+    "GatherPoints": lambda x, points: x[tuple(points[..., axis].clip(0, n - 1) for axis, n in enumerate(x.shape))],
 }
 
 
@@ -81,7 +88,9 @@ def as_function(case, noise=None):
         values = {term: perturbed(x, term.type) for term, x in zip(case.inputs.values(), arguments, strict=True)}
         for part in case.root.new_parts(set()):
             translation = TRANSLATIONS.get(part.op) or in_lax(part.op)
-            values[part] = perturbed(translation(*(values[arg] for arg in part.args), *part.attrs), part.type)
+            values[part] = perturbed(
+                translation(*OPS[part.op].grouped([values[arg] for arg in part.args]), *part.attrs), part.type
+            )
         return values[case.root]
 
     return function

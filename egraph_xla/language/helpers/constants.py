@@ -9,12 +9,10 @@ from egraph_xla.ir.dtypes import DTYPES, float_info, is_float, is_integer
 from egraph_xla.ir.types import Literal, Number, Shape, TensorType
 from egraph_xla.language.helpers.registry import helper
 from egraph_xla.language.terms import Reject, Term, make, splat
-from egraph_xla.ops import OPS, evaluate, reduction
-from egraph_xla.ops.table import widened
+from egraph_xla.ops import OPS, Trait, evaluate, reduction
+from egraph_xla.ops.values import widened
 
 LARGEST_FOLDED = 1 << 14
-_KEEPS_SPLATS = ("BroadcastInDim", "Reshape", "Transpose", "Slice", "Reverse")
-_KEEPS_PAYLOADS = ("Negate", "Abs", "Convert", "Sign")  # of NaN on a device, though not always in NumPy
 
 
 @helper()
@@ -49,11 +47,12 @@ def fold(term: Term) -> Term:
     """One op on constants, computed. Splats stay splats, and large or approximate results are refused."""
     literals = [arg.attrs[0] for arg in term.args]
     op = OPS[term.op]
-    if op.rounds == "function" or any(map(_has_subnormals, literals)):
+    if Trait.APPROXIMATE in op.traits or term.type.parts or any(map(_has_subnormals, literals)):
         raise Reject
-    if op.name in _KEEPS_PAYLOADS and any(np.isnan(widened(literal.elements)).any() for literal in literals):
+    # A device keeps the payload of a NaN here, and NumPy may not.
+    if Trait.KEEPS_PAYLOAD in op.traits and any(np.isnan(widened(literal.elements)).any() for literal in literals):
         raise Reject
-    if literals and all(literal.is_splat for literal in literals) and (op.elementwise or op.name in _KEEPS_SPLATS):
+    if literals and all(literal.is_splat for literal in literals) and (op.elementwise or Trait.VIEW in op.traits):
         elements = [Literal(literal.type.with_shape(()), literal.data).array for literal in literals]
         value = Literal(
             term.type, (evaluate(op.name, elements, term.attrs) if op.elementwise else elements[0]).tobytes()

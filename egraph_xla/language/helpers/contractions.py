@@ -20,7 +20,7 @@ from egraph_xla.language.helpers.builders import (
 )
 from egraph_xla.language.helpers.registry import helper
 from egraph_xla.language.terms import Term, make
-from egraph_xla.ops.contraction import HARMLESS_CHAIN, PRECISIONS, Summing, as_matrices, summing
+from egraph_xla.ops.dots import HARMLESS_CHAIN, PRECISIONS, as_matrices, longest_block, summing
 
 
 @helper()
@@ -77,14 +77,10 @@ def contract(x: Term, x_labels: Labels, y: Term, y_labels: Labels, result: Label
     return reshape(product, tuple([sizes[label] for label in result]))
 
 
-def _summing(x: Term, y: Term, spec: str) -> Summing:
-    return summing(as_matrices(spec, x.type.shape, y.type.shape))
-
-
 @helper()
 def adds_in_a_chain(x: Term, y: Term, spec: str) -> bool:
     """Whether XLA adds so many of this dot's terms one after another that the sum loses accuracy."""
-    return is_inexact(x.type.dtype) and _summing(x, y, spec).chain > HARMLESS_CHAIN
+    return is_inexact(x.type.dtype) and summing(as_matrices(spec, x.type.shape, y.type.shape)).chain > HARMLESS_CHAIN
 
 
 @helper()
@@ -104,7 +100,7 @@ def _in_blocks(dot: Term) -> Term:
     sizes = _sizes(larger, smaller)
     depth = math.prod(sizes[label] for label in summed)
     # A block that divides the sum saves cutting the operands, which copies them.
-    longest = _summing(dot.args[0], dot.args[1], dot.attrs[0]).block
+    longest = longest_block(as_matrices(dot.attrs[0], *(arg.type.shape for arg in dot.args)))
     block = next((size for size in range(longest, longest // 4, -1) if depth % size == 0), longest)
 
     def part(start: int, count: int, length: int) -> Term:

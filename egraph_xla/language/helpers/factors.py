@@ -13,11 +13,12 @@ from egraph_xla.language.helpers.builders import Labels
 from egraph_xla.language.helpers.registry import helper
 from egraph_xla.language.helpers.shapes import shared_axes
 from egraph_xla.language.terms import Term
-from egraph_xla.ops.table import widened
+from egraph_xla.ops import Trait, ops_with
+from egraph_xla.ops.values import widened
 
 _DEPTH = 8  # how many ops back these helpers look
 _NEAR_THE_END = 2.0**-16  # of a type's largest value: a sum of such terms may overflow
-_REARRANGING = ("BroadcastInDim", "Reshape", "Transpose", "Slice", "Reverse", "DynamicSlice", "Gather", "Materialize")
+_REARRANGING = ops_with(Trait.PICKS)
 _KEEPING_MAGNITUDES = (*_REARRANGING, "Negate", "Abs")
 _KEEPING_HUGE_VALUES = (*_KEEPING_MAGNITUDES, "Convert", "Select", "Multiply", "Divide", "Add", "Subtract", "Maximum")
 _UNKNOWN = (0.0, math.inf, True)

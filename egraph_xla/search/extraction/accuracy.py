@@ -2,22 +2,24 @@
 
 from egraph_xla.costs.drift import Drift, asks_for_precision, drift, rounding
 from egraph_xla.ir.dtypes import is_inexact
-from egraph_xla.ops.contraction import HARMLESS_CHAIN
+from egraph_xla.ops import Trait, ops_with
+from egraph_xla.ops.dots import HARMLESS_CHAIN
 from egraph_xla.search.saturation.egraph import EGraph, ENode
 
-_VIEWS = ("Reshape", "Transpose", "BroadcastInDim", "Slice", "Convert")
+_KEEPING_MASKS = ops_with(Trait.VIEW) | {"Convert"}
+_PRODUCTS = ops_with(Trait.CONTRACTION) | {"Multiply"}
 
 
 def new_products_with_masks(egraph: EGraph) -> set[ENode]:
     """XLA may turn a product with a mask of zeros and ones into a select, which forgets that 0 * NaN is NaN."""
     masks: set[int] = set()
     for node in egraph.nodes:
-        if node.op in _VIEWS and (node.args[0] in masks or egraph.terms[node.args[0]].type.dtype == "pred"):
+        if node.op in _KEEPING_MASKS and (node.args[0] in masks or egraph.terms[node.args[0]].type.dtype == "pred"):
             masks.add(node.eclass)
     return {
         node
         for node in egraph.nodes
-        if node.rule and node.op in ("Multiply", "DotGeneral") and is_inexact(node.type.dtype)
+        if node.rule and node.op in _PRODUCTS and is_inexact(node.type.dtype)
         if not masks.isdisjoint(node.args)
     }
 

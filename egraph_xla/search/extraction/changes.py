@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import networkx as nx
 
-from egraph_xla.costs.work import flops
-from egraph_xla.ir.graph import NO_ORIGIN, Graph
+from egraph_xla.ir.graph import NO_ORIGIN, Graph, Node
+from egraph_xla.ops import OPS
 from egraph_xla.search.outcome import Difference, decision_of
 from egraph_xla.search.saturation.egraph import EGraph, ENode, lineage
 
@@ -70,8 +70,12 @@ def differences(egraph: EGraph, extraction: Extraction, times: tuple[list[float]
 
 
 def _flops(graph: Graph) -> list[float]:
+    def flops(node: Node) -> int:
+        record = OPS[node.op]
+        return record.flops(node.type, *record.grouped([graph.nodes[arg].type for arg in node.args]), *node.attrs)
+
     weights = graph.scope_weights()
     return [
-        weights[scope] * flops(node.op, [graph.nodes[arg].type for arg in node.args], node.attrs, node.type)
+        weights[scope] * flops(node) if node.op in OPS else 0
         for node, scope in zip(graph.nodes, graph.node_scopes(), strict=True)
     ]

@@ -13,8 +13,14 @@ from typing import NamedTuple
 
 from networkx.utils import UnionFind
 
-from egraph_xla.costs import work
-from egraph_xla.costs.fusion import fusion_of, must_be_written
+from egraph_xla.costs.fusion import (
+    KERNELS,
+    NEED_STORED_OPERANDS,
+    RECOMPUTED,
+    branching,
+    fusion_of,
+    must_be_written,
+)
 from egraph_xla.costs.model import CostModel
 from egraph_xla.ir.graph import CAPTURE, FLOATING, OPAQUE, STRUCTURAL
 from egraph_xla.search.extraction.accuracy import drifting_sums, new_products_with_masks
@@ -108,7 +114,7 @@ class Problem:
         value = self._values[node.eclass]
         if all(self._values[arg] != value for arg in node.args):
             fused, kernels, transposes = self._usable[value]
-            is_kernel = node.op in STRUCTURAL or work.is_kernel(node.op)
+            is_kernel = node.op in STRUCTURAL or node.op in KERNELS
             (transposes if node.rule and self._is_mutual(node) else kernels if is_kernel else fused).append(node)
 
     def _slot(self, eclass: int, form: int, direct: bool = False) -> int:
@@ -149,22 +155,20 @@ class Problem:
 
     def _computing(self, node: ENode, writes: bool = False) -> Option:
         scope, direct = self._scopes[node.eclass], self._is_mutual(node)
-        stored = node.op in (OPAQUE, CAPTURE) or work.needs_stored_operands(node.op)
+        stored = node.op in (OPAQUE, CAPTURE) or node.op in NEED_STORED_OPERANDS
         form = STORED if stored else PART if node.op == "Concatenate" else ANY
         needs = tuple([self._slot(arg, STORED if self._crosses(arg, scope) else form, direct) for arg in node.args])
         if node.op in STRUCTURAL:
             return Option(0.0, needs, node, True)
-        cost = (
-            self._time(node) * self._weights[scope] * (self._repeats[node.anchor] if work.is_recomputed(node.op) else 1)
-        )
+        cost = self._time(node) * self._weights[scope] * (self._repeats[node.anchor] if node.op in RECOMPUTED else 1)
         if node.rule:
             cost *= _SAME_WORK_PREMIUM if self._is_trusted(node) else self._preferences.premium
-            cost += self._memory_charge(node) if work.is_kernel(node.op) else 0.0
+            cost += self._memory_charge(node) if node.op in KERNELS else 0.0
         return Option(cost + (self._write(node) if writes else 0.0), needs, node, node.rule is None)
 
     def _inside_a_fusion(self, node: ENode) -> Option:
         option, weight = self._computing(node), self._weights[self._scopes[node.eclass]]
-        return option._replace(cost=option.cost + weight * self._model.price(work.branching(node.op, node.type)))
+        return option._replace(cost=option.cost + weight * self._model.price(branching(node.op, node.type)))
 
     def _crosses(self, arg: int, scope: int) -> bool:
         """Whether an operand is handed in from an outer scope, and so lies in memory."""

@@ -2,7 +2,7 @@
 
 from egraph_xla.ir.graph import FLOATING, STRUCTURAL, Graph
 from egraph_xla.ir.types import TensorType
-from egraph_xla.ops import OPS
+from egraph_xla.ops import OPS, Trait
 from egraph_xla.search.saturation.egraph import ENode
 
 
@@ -34,7 +34,7 @@ def is_local(op: str, operands: tuple[TensorType, ...], result: TensorType) -> b
     """Whether each device can compute its share of an op from its own, however the values are sharded."""
     if op == "Reshape":
         return [size for size in operands[0].shape if size != 1] == [size for size in result.shape if size != 1]
-    return OPS[op].elementwise or op in ("BroadcastInDim", "Transpose")
+    return Trait.LOCAL in OPS[op].traits
 
 
 def _scope_of(graph: Graph, node: ENode, scopes: dict[int, int]) -> int | None:

@@ -135,10 +135,13 @@ class Applier:
 
     def _bind(self, rule: Rule, rows: list[Row]) -> Bindings:
         term = self._egraph.term
-        return {
+        bindings: Bindings = {
             name: term(rows[atom].classes[at]) if is_term else rows[atom].attrs[at]
             for name, atom, at, is_term in rule.variables
         }
+        for name in rule.operand_lists:
+            bindings[name] = tuple(map(term, bindings[name]))
+        return bindings
 
     @staticmethod
     def _guards_hold(rule: Rule, record: RuleRecord, bindings: Bindings) -> bool:

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from egraph_xla.costs.work import is_strided
+from egraph_xla.costs.fusion import is_strided
 from egraph_xla.ir.graph import STRUCTURAL, Graph
 from egraph_xla.ir.types import TensorType
 from egraph_xla.language.rules import Relation, Rule
-from egraph_xla.language.terms import Term, rows_of
-from egraph_xla.ops import OPS
+from egraph_xla.language.terms import Term, rows_of, spellings
+from egraph_xla.ops import Trait, ops_with
 from egraph_xla.search.saturation.engine import Engine
+
+_CONTRACTIONS = ops_with(Trait.CONTRACTION)
 
 
 class Fact(NamedTuple):
@@ -129,13 +131,12 @@ class EGraph:
             return node.eclass
         # Rules never see an empty tensor, so none needs a guard against one.
         visible = node.eclass not in self._empty and self._empty.isdisjoint(node.args)
-        for table, args, attrs in rows_of(node.op, node.args, node.attrs):
-            if table in OPS:
-                self._known.setdefault((table, args, attrs), node.eclass)
-                if args and self.engine:
-                    self.engine.add_application(node.eclass, (table, attrs), args)
-            if visible:
-                self._add_row(table, Row(node, (node.eclass, *args), attrs))
+        for args, attrs in spellings(node.op, node.args, node.attrs):
+            self._known.setdefault((node.op, args, attrs), node.eclass)
+            if args and self.engine:
+                self.engine.add_application(node.eclass, (node.op, attrs), args)
+        for table, args, attrs in rows_of(node.op, node.args, node.attrs) if visible else ():
+            self._add_row(table, Row(node, (node.eclass, *args), attrs))
         return node.eclass
 
     def _add_row(self, table: str, row: Row) -> None:
@@ -152,7 +153,7 @@ class EGraph:
         if 0 in first.type.shape:
             self._empty.add(number)
         self.strided.append(is_strided(first.op, self.types(first.args), [self.strided[arg] for arg in first.args]))
-        self.depths.append(max([self.depths[arg] for arg in first.args], default=0) + (first.op == "DotGeneral"))
+        self.depths.append(max([self.depths[arg] for arg in first.args], default=0) + (first.op in _CONTRACTIONS))
         if self.engine:
             self.engine.add_class(number)
         return number

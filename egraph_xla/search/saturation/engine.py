@@ -16,7 +16,6 @@ from egraph_xla.language.rules import Atom, Rule, Variable
 
 Match = tuple[int, ...]  # a rule's number, then one row for each of its atoms
 _LEADERS = -1  # the number under which merges are reported
-_MAX_OPERANDS = 3
 _INEXACT = float, complex
 
 
@@ -30,6 +29,7 @@ class Engine:
         self._interned: dict[Any, int] = {}
         self._pending: dict[str, list[tuple[int, ...]]] = defaultdict(list)
         self._tables: dict[str, str] = {}
+        self._arities: set[int] = set()
         self._widths: dict[int, set[str]] = {}  # for each table of matches, the rules that fill it
         self.seconds = [0.0] * len(rules)
         self._declare_terms()
@@ -49,11 +49,13 @@ class Engine:
         )
         self._declare_input("new-class", 1, "(set (leader (Ref c0)) c0)")
         self._declare_input("new-union", 2, "(union (Ref c0) (Ref c1))")
-        for count in range(1, _MAX_OPERANDS + 1):
-            self._run(f"(constructor Apply{count} (i64 {'Term ' * count}) Term)")
-            operands = " ".join(f"(Ref c{2 + at})" for at in range(count))
-            self._declare_input(f"new-apply{count}", 2 + count, f"(union (Ref c0) (Apply{count} c1 {operands}))")
         self._declare_report(_LEADERS, "(= j (leader (Ref i))) (!= i j)", ["i", "j"], "main")
+
+    def _declare_application(self, count: int) -> None:
+        self._arities.add(count)
+        self._run(f"(constructor Apply{count} (i64 {'Term ' * count}) Term)")
+        operands = " ".join(f"(Ref c{2 + at})" for at in range(count))
+        self._declare_input(f"new-apply{count}", 2 + count, f"(union (Ref c0) (Apply{count} c1 {operands}))")
 
     def _declare_input(self, name: str, width: int, action: str) -> None:
         row = f"({name} {' '.join(f'c{at}' for at in range(width))})"
@@ -110,6 +112,8 @@ class Engine:
         self._pending["new-union"].append((a, b))
 
     def add_application(self, result: int, operator: Any, operands: tuple[int, ...]) -> None:
+        if len(operands) not in self._arities:
+            self._declare_application(len(operands))
         self._pending[f"new-apply{len(operands)}"].append((result, self._intern(operator), *operands))
 
     def is_matched(self, table: str) -> bool:

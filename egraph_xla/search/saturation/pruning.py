@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from egraph_xla.costs.model import CostModel
 from egraph_xla.ir.graph import STRUCTURAL
 from egraph_xla.language.terms import Term
+from egraph_xla.ops import Trait, ops_with
 from egraph_xla.search.saturation.egraph import EGraph, ENode
 from egraph_xla.search.saturation.engine import Match
 
 _HOPELESS_RATIO = 1.5
-_VIEWS = ("Transpose", "Slice", "BroadcastInDim", "Reshape", "Constant")
+_VIEWS = ops_with(Trait.VIEW | Trait.ALIAS) | {"Constant"}
+_CONTRACTIONS = ops_with(Trait.CONTRACTION)
 _CROWD = 4
 _EXPANDED_PER_CLASS = 2
 
@@ -38,7 +40,7 @@ class Pruner:
             estimate = self._node_estimates[node] = own + sum(map(self._share, node.args))
             for eclass in (node.eclass, self._egraph.find(node.eclass)):
                 self._estimates[eclass] = min(estimate, self._estimates.get(eclass, estimate))
-            self._dots[eclass] += node.op == "DotGeneral"
+            self._dots[eclass] += node.op in _CONTRACTIONS
 
     def is_hopeless(self, terms: Sequence[Term], causes: Sequence[ENode], built_in: bool) -> bool:
         """Whether a new op costs far more than all that was matched, or is one more dot in a class that has better."""
@@ -52,7 +54,7 @@ class Pruner:
         excess = dearest - self._model.small_kernel
         if excess > 0 and excess > _HOPELESS_RATIO * sum(map(self._alone, causes)):
             return True
-        if not built_in or parts[-1].op != "DotGeneral":
+        if not built_in or parts[-1].op not in _CONTRACTIONS:
             return False
         self._catch_up()
         eclass = self._egraph.find(causes[0].eclass)

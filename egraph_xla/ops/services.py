@@ -1,0 +1,141 @@
+"""What a record is handed in order to read, write or draw its op. That is how it needs no MLIR of its own."""
+
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import Any, NamedTuple, Protocol
+
+from egraph_xla.ir.graph import Node
+from egraph_xla.ir.types import Literal, Number, Shape, TensorType
+
+Value = Any  # of MLIR
+
+
+class Unmodelled(Exception):
+    """An MLIR op does not fit a record."""
+
+
+def need(condition: object) -> None:
+    if not condition:
+        raise Unmodelled
+
+
+class Site(Protocol):
+    """An MLIR op being read."""
+
+    name: str
+    args: Sequence[int]  # the nodes of its operands
+    type: TensorType  # of its last result
+
+    def add(self, name: str, args: Sequence[int], *attrs: Any) -> int: ...
+
+    def node(self, index: int) -> Node: ...
+
+    def type_of(self, index: int) -> TensorType: ...
+
+    def is_scalar(self, index: int, value: Number) -> bool:
+        """Whether a node is this constant, to the bit."""
+
+    def spread(self, index: int) -> int:
+        """A scalar operand at the shape of the result."""
+
+    def is_used(self, result: int) -> bool: ...
+
+    def constant(self, largest: int) -> Literal:
+        """The value of a constant op, if it is a splat or has no more elements than this."""
+
+    def integer(self, name: str, default: int | None = None) -> int: ...
+
+    def integers(self, name: str, default: Shape = ()) -> Shape: ...
+
+    def words(self, name: str) -> tuple[str, ...]:
+        """The values of an enum attribute or of a list of them, or none if it is absent."""
+
+    def text(self, name: str) -> str: ...
+
+    def padding(self, rank: int) -> tuple[Shape, Shape]: ...
+
+    def numbers(self, kind: str, name: str) -> Any:
+        """An attribute as the StableHLO class `kind`."""
+
+    def formula(self, region: int) -> str:
+        """A region as an expression in its arguments $0, $1, ..., if it holds nothing else."""
+
+
+def counts_along(site: Site, index: int, axis: int) -> bool:
+    """Whether a node is an iota along `axis`. From HLO, one arrives as a broadcast vector."""
+    node = site.node(index)
+    if node.op == "BroadcastInDim" and node.attrs[0] == (axis,):
+        return site.node(node.args[0])[:3] == ("Iota", (), (node.type.dtype, (node.type.shape[axis],), 0))
+    return node.op == "Iota" and node.attrs[2] == axis
+
+
+class Region(NamedTuple):
+    dtypes: Sequence[str]  # of its scalar arguments
+    body: Callable[..., Sequence[Value]]
+
+
+class Emitter(Protocol):
+    """Writes MLIR at the current insertion point."""
+
+    @property
+    def type(self) -> TensorType:
+        """That of the node being written."""
+
+    def create(
+        self,
+        name: str,
+        operands: Sequence[Value],
+        type: TensorType | None = None,
+        regions: Sequence[Region] = (),
+        **attributes: Any,
+    ) -> Value:
+        """One MLIR op, by default of the node's type. An attribute that is a string is parsed."""
+
+    def emit(self, op: str, operands: Sequence[Value], *attrs: Any) -> Value:
+        """Another modelled op."""
+
+    def scalar(self, value: Number, dtype: str) -> Value: ...
+
+    def constant(self, literal: Literal) -> Value: ...
+
+    def stored(self, value: Value) -> Value:
+        """The value behind a barrier to fusion, where the target needs one."""
+
+    def type_of(self, value: Value) -> TensorType: ...
+
+    def padding(self, low: Shape, high: Shape) -> Any: ...
+
+    def numbers(self, kind: str, *values: Any) -> Any:
+        """An attribute of the StableHLO class `kind`."""
+
+
+class Draw(Protocol):
+    """Makes the terms of a random program. A draw that does not fit raises, and is skipped."""
+
+    random: Random
+
+    def make(self, op: str, *values: Any) -> Any: ...
+
+    def input(self, type: TensorType) -> Any: ...
+
+    def operand(self, type: TensorType) -> Any:
+        """Something of this type: a constant, a view of a new input, a mask, or a value from before."""
+
+    def splat(self, value: Number, type: TensorType) -> Any: ...
+
+    def mask(self, shape: Shape) -> Any:
+        """A comparison of indices with an iota."""
+
+    def dtype(self, *kinds: str) -> str: ...
+
+    def size(self) -> int: ...
+
+    def axis(self, x: Any) -> int: ...
+
+    def axes(self, rank: int, least: int = 0) -> Shape: ...
+
+    def amounts(self, count: int, *choices: int) -> Shape: ...
+
+    def shuffled(self, items: Sequence[Any]) -> tuple[Any, ...]: ...
+
+    def one_in(self, count: int) -> bool: ...

@@ -1,0 +1,207 @@
+"""Sorts, and the selection of the largest few."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from egraph_xla.ir.dtypes import DTYPES, is_float
+from egraph_xla.ir.types import Array, TensorType
+from egraph_xla.ops.record import OPS, Op, Trait, define, require, require_axes
+from egraph_xla.ops.services import Draw, Emitter, Region, Site, Unmodelled, Value, counts_along, need
+from egraph_xla.ops.values import widened
+from egraph_xla.ops.work import Work
+
+
+def _require_order(x: TensorType, axis: int) -> None:
+    require_axes([axis], x.rank)
+    require(DTYPES[x.dtype].kind != "complex", "complex numbers have no order")
+
+
+def _sorting_work(x: TensorType, axis: int) -> Work:
+    return {"sort_step": x.size * math.log2(max(2, x.shape[axis]))}
+
+
+class _Sorting(Op):
+    """What the three forms of `stablehlo.sort` share: the order of NumPy, by the first operand."""
+
+    signature, traits = "x : axis", Trait.KERNEL | Trait.LIBRARY
+    mlir, reads, frequency = "stablehlo.sort", "dimension is_stable", 0.5
+
+    def work(self, result: TensorType, x: TensorType, axis: int) -> Work:
+        return _sorting_work(x, axis)
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        return OPS["Slice"].example(draw, draw.make(self.name, x, draw.axis(x)))
+
+    @staticmethod
+    def positions(x: Array, axis: int) -> Array:
+        return np.argsort(widened(x), axis, kind="stable")
+
+    @staticmethod
+    def read_order(site: Site) -> tuple[int, bool]:
+        """The axis, and whether the sort is stable."""
+        key = "select(compare NE({0},{0}),nan,select(compare EQ({0},0),0,{0}))"
+        of_floats = f"compare LT TOTALORDER({key.format('$0')},{key.format('$1')})"
+        need(site.formula(0) == (of_floats if is_float(site.type_of(site.args[0]).dtype) else "compare LT($0,$1)"))
+        return site.integer("dimension", -1) % site.type.rank, bool(site.integer("is_stable", 0))
+
+    @staticmethod
+    def write_sort(out: Emitter, operands: Sequence[Value], axis: int, stable: bool = True) -> tuple[Value, ...]:
+        types = [out.type_of(operand) for operand in operands]
+        dtype = types[0].dtype
+
+        def key(x: Value) -> Value:
+            zero = out.scalar(0, dtype)
+            unsigned = out.emit("Select", [out.emit("Compare", [x, zero], "EQ"), zero, x])
+            return out.emit("Select", [out.emit("Compare", [x, x], "NE"), out.scalar(math.nan, dtype), unsigned])
+
+        def before(a: Value, b: Value, *_: Value) -> list[Value]:
+            if not is_float(dtype):
+                return [out.emit("Compare", [a, b], "LT")]
+            order: dict[str, Any] = {
+                "comparison_direction": "#stablehlo<comparison_direction LT>",
+                "compare_type": "#stablehlo<comparison_type TOTALORDER>",
+            }
+            return [out.create("stablehlo.compare", [key(a), key(b)], TensorType("pred", ()), **order)]
+
+        regions = [Region([type.dtype for type in types for _ in range(2)], before)]
+        return tuple(
+            out.create(
+                "stablehlo.sort", operands, TensorType.of_parts(*types), regions, dimension=axis, is_stable=stable
+            )
+        )
+
+
+@define
+class Sort(_Sorting):
+    """Stable and ascending, as in NumPy: zeros of both signs tie and NaN is last."""
+
+    def type(self, x: TensorType, axis: int) -> TensorType:
+        _require_order(x, axis)
+        return x
+
+    def value(self, x: Array, axis: int) -> Array:
+        return np.take_along_axis(x, self.positions(x, axis), axis)
+
+    def read(self, site: Site) -> int:
+        need(len(site.args) == 1)
+        axis, stable = self.read_order(site)
+        need(stable)
+        return site.add(self.name, site.args, axis)
+
+    def write(self, out: Emitter, x: Value, axis: int) -> Value:
+        return self.write_sort(out, [x], axis)[0]
+
+
+@define
+class ArgSort(_Sorting):
+    """The s32 positions that `Sort` takes its elements from."""
+
+    def type(self, x: TensorType, axis: int) -> TensorType:
+        _require_order(x, axis)
+        return TensorType("s32", x.shape)
+
+    def value(self, x: Array, axis: int) -> Array:
+        return self.positions(x, axis)
+
+    def read(self, site: Site) -> int:
+        need(len(site.args) == 2 and not site.is_used(0))
+        axis, stable = self.read_order(site)
+        need(stable and counts_along(site, site.args[1], axis))
+        return site.add(self.name, site.args[:1], axis)
+
+    def write(self, out: Emitter, x: Value, axis: int) -> Value:
+        return self.write_sort(out, [x, out.emit("Iota", [], "s32", out.type.shape, axis)], axis)[1]
+
+
+@define
+class SortBy(_Sorting):
+    """Several results: `keys` as by `Sort`, and each of `values` in that order. Unless `stable`, ties are free."""
+
+    signature, frequency = "keys values... : axis stable", 0.3
+
+    def type(self, keys: TensorType, values: Sequence[TensorType], axis: int, stable: bool) -> TensorType:
+        _require_order(keys, axis)
+        require(all(other.shape == keys.shape for other in values), "operand shapes differ")
+        require(stable in (False, True), "`stable` is true or false")
+        return TensorType.of_parts(keys, *values)
+
+    def value(self, keys: Array, values: Sequence[Array], axis: int, stable: bool) -> tuple[Array, ...]:
+        return tuple(np.take_along_axis(x, self.positions(keys, axis), axis) for x in (keys, *values))
+
+    def work(self, result: TensorType, keys: TensorType, values: Any, axis: int, stable: bool) -> Work:  # type: ignore[override]
+        return _sorting_work(keys, axis)
+
+    def read(self, site: Site) -> int:
+        return site.add(self.name, site.args, *self.read_order(site))
+
+    def write(self, out: Emitter, keys: Value, values: Sequence[Value], axis: int, stable: bool) -> Value:
+        return self.write_sort(out, [keys, *values], axis, bool(stable))
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        axis = draw.axis(x)
+        choices = [draw.make("Iota", "s64", x.type.shape, axis), draw.operand(x.type), draw.input(x.type)]
+        values = draw.shuffled(choices)[: draw.random.randrange(4)]
+        return draw.make("Part", draw.make(self.name, x, values, axis, True), draw.random.randint(0, len(values)))
+
+
+@define
+class TopK(Op):
+    """Two results: the `k` largest along the last axis in IEEE total order, and their s32 positions. The first wins a
+    tie."""
+
+    signature, traits, frequency = "x : k", Trait.KERNEL | Trait.LIBRARY, 0.2
+    mlir, reads = "chlo.top_k mhlo.topk", "k largest is_stable"
+
+    def type(self, x: TensorType, k: int) -> TensorType:
+        _require_order(x, x.rank - 1)
+        require(k <= x.shape[-1], "k exceeds the last axis")
+        return TensorType.of_parts(*(TensorType(dtype, (*x.shape[:-1], k)) for dtype in (x.dtype, "s32")))
+
+    def value(self, x: Array, k: int) -> Any:
+        keys = widened(x)
+        if keys.dtype.kind == "f":
+            bits = keys.view(f"i{keys.itemsize}")
+            keys = np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+        positions = np.argsort(~keys, -1, kind="stable")[..., :k]
+        return np.take_along_axis(x, positions, -1), positions
+
+    def work(self, result: TensorType, x: TensorType, k: int) -> Work:
+        if x.dtype != "f32":
+            return _sorting_work(x, -1)
+        steps = result.size * math.log2(2 + k) * math.log2(2 * x.shape[-1] / max(1, k) + 1)
+        return {"top_k_element": x.size, "top_k_step": steps}
+
+    def read(self, site: Site) -> int:
+        need(site.integer("largest", 1) and site.integer("is_stable", 1))
+        return site.add(self.name, site.args, site.integer("k"))
+
+    def write(self, out: Emitter, x: Value, k: int) -> Value:
+        return out.create("chlo.top_k", [x], k=k)
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        return draw.make("Part", draw.make(self.name, x, draw.random.randint(1, 2)), draw.random.randrange(2))
+
+
+@define
+class ArgTopK(TopK):
+    """The positions of `TopK` alone."""
+
+    frequency = 0  # only rules make it
+
+    def type(self, x: TensorType, k: int) -> TensorType:
+        return super().type(x, k).parts[1]
+
+    def value(self, x: Array, k: int) -> Any:
+        return super().value(x, k)[1]
+
+    def read(self, site: Site) -> int:
+        raise Unmodelled
+
+    def write(self, out: Emitter, x: Value, k: int) -> Value:
+        return out.emit("TopK", [x], k)[1]
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        return draw.make(self.name, x, draw.random.randint(1, 2))

@@ -1,0 +1,153 @@
+"""Ops that make values from nothing, or leave their bits as they are."""
+
+from typing import Any
+
+import numpy as np
+
+from egraph_xla.ir.dtypes import DTYPES, name_of
+from egraph_xla.ir.types import Array, Literal, Shape, TensorType, type_of
+from egraph_xla.ops.movement import broadcast
+from egraph_xla.ops.record import OPS, Op, Trait, define, require, require_axes
+from egraph_xla.ops.services import Draw, Emitter, Site, Value
+from egraph_xla.ops.work import Work
+
+_LARGEST_LITERAL = 1 << 16  # a larger constant stays in MLIR, where it is never copied or hashed
+_BUFFER = 256  # what a constant's own buffer costs, in elements read
+
+
+@define
+class Constant(Op):
+    """A constant. See also `Splat`."""
+
+    signature, traits, reads = ": literal", Trait.GENERATOR, "value"
+    frequency = 0  # it is drawn as an operand
+
+    def type(self, literal: Literal) -> TensorType:
+        return literal.type
+
+    def value(self, literal: Literal) -> Array:
+        return literal.array
+
+    def work(self, result: TensorType, literal: Literal) -> Work:
+        return {} if literal.is_splat else {"indexed": 2 * result.size + _BUFFER}
+
+    def read(self, site: Site) -> int:
+        return site.add(self.name, (), site.constant(_LARGEST_LITERAL))
+
+    def write(self, out: Emitter, literal: Literal) -> Value:
+        if not (literal.is_splat and literal.type.shape):
+            return out.constant(literal)
+        element = out.constant(Literal(literal.type.with_shape(()), literal.data))
+        return out.create("stablehlo.broadcast_in_dim", [element], broadcast_dimensions=())
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        counts = np.arange(x.type.size).reshape(x.type.shape) % 5
+        return draw.make(self.name, Literal.of(np.asarray(counts).astype(DTYPES[x.type.dtype].numpy)))
+
+
+@define
+class Iota(Op):
+    """Counts from 0 along `axis`."""
+
+    signature, traits, reads = ": dtype shape axis", Trait.GENERATOR, "iota_dimension"
+    frequency = 0  # it is drawn in masks and as indices
+
+    def type(self, dtype: str, shape: Shape, axis: int) -> TensorType:
+        require_axes([axis], len(shape))
+        require(dtype != "pred", "pred cannot count")
+        return TensorType(dtype, shape)
+
+    def value(self, dtype: str, shape: Shape, axis: int) -> Array:
+        return broadcast(np.arange(shape[axis]), (axis,), shape)
+
+    def work(self, result: TensorType, *_: Any) -> Work:
+        return {"indexed": result.size}
+
+    def read(self, site: Site) -> int:
+        return site.add(self.name, (), site.type.dtype, site.type.shape, site.integer("iota_dimension"))
+
+    def write(self, out: Emitter, dtype: str, shape: Shape, axis: int) -> Value:
+        return out.create("stablehlo.iota", [], iota_dimension=axis)
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        return draw.make(self.name, x.type.dtype, x.type.shape, draw.axis(x))
+
+
+@define
+class BitcastConvert(Op):
+    """The same bits. A change of width adds or takes the last axis."""
+
+    signature = "x : dtype"
+
+    def type(self, x: TensorType, dtype: str) -> TensorType:
+        source, target = DTYPES[x.dtype], DTYPES[dtype]
+        require(source == target or not {source.kind, target.kind} & {"pred", "complex"}, "no fixed bit pattern")
+        if source.bits > target.bits:
+            return TensorType(dtype, (*x.shape, source.bits // target.bits))
+        if source.bits < target.bits:
+            require(x.shape[-1:] == (target.bits // source.bits,), "the last axis does not fill one element")
+            return TensorType(dtype, x.shape[:-1])
+        return TensorType(dtype, x.shape)
+
+    def value(self, x: Array, dtype: str) -> Array:
+        source = DTYPES[name_of(x.dtype)]
+        raw: Array = np.frombuffer(x.tobytes(), np.uint8)
+        # NumPy gives a 4-bit element a byte of its own.
+        if source.bits == 4 and DTYPES[dtype].bits != 4:
+            raw = raw[::2] & 15 | raw[1::2] << 4
+        elif source.bits != 4 and DTYPES[dtype].bits == 4:
+            raw = np.stack([raw & 15, raw >> 4], -1).ravel()
+        return raw.view(DTYPES[dtype].numpy).reshape(self.type(type_of(x), dtype).shape)
+
+    def work(self, result: TensorType, *_: Any) -> Work:
+        return {"indexed": result.size}
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        return draw.make(self.name, x, draw.dtype("signed", "unsigned"))
+
+
+@define
+class Materialize(Op):
+    """`x`, written to memory: on a CPU, XLA cannot fuse what makes it with what reads it."""
+
+    signature, traits = "x", Trait.PICKS | Trait.KERNEL | Trait.IN_PLACE
+    frequency = 0  # only rules make it
+
+    def type(self, x: TensorType) -> TensorType:
+        return x
+
+    def value(self, x: Array) -> Array:
+        return x
+
+    def work(self, *_: Any) -> Work:
+        return {}
+
+    def write(self, out: Emitter, x: Value) -> Value:
+        return out.stored(x)
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        return draw.make(self.name, x)
+
+
+@define
+class Part(Op):
+    """One result of an op that has several, counted from 0."""
+
+    signature, traits = "results : position", Trait.ALIAS
+    frequency = 0  # it is drawn with those ops
+
+    def type(self, results: TensorType, position: int) -> TensorType:
+        require(0 <= position < len(results.parts), "there is no such result")
+        return results.parts[position]
+
+    def value(self, results: tuple[Array, ...], position: int) -> Array:
+        return results[position]
+
+    def work(self, *_: Any) -> Work:
+        return {}
+
+    def write(self, out: Emitter, results: tuple[Value, ...], position: int) -> Value:
+        return results[position]
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        return OPS["TopK"].example(draw, x)
