@@ -25,7 +25,7 @@ class Change:
 class RuleReport:
     name: str
     file: str
-    status: str  # "used", "lost on cost", "stopped by a limit", "never matched" or "failed"
+    status: str  # "used", "lost on cost", "not worth it", "stopped by a limit", "never matched" or "failed"
     matches: int  # of its pattern and its guards
     seconds: float
     detail: str  # which guards refused it, or why it failed
@@ -47,13 +47,13 @@ class Report:
     predicted_seconds_after: float = 0.0
     work_before: dict[str, float] = field(default_factory=dict)  # what the predictions count, by kind
     work_after: dict[str, float] = field(default_factory=dict)
-    opaque_ops: dict[str, int] = field(default_factory=dict)  # how many of each op no rule could see into
     seconds: float = 0.0
     cached: bool = False
     changes: list[Change] = field(default_factory=list)
     rules: list[RuleReport] = field(default_factory=list)
     tuning: dict[str, Any] | None = None
     format: int = FORMAT
+    opaque_ops: dict[str, int] = field(default_factory=dict)  # how many of each op no rule could see into
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self), indent=1) + "\n"

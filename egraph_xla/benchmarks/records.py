@@ -11,6 +11,7 @@ from typing import Any
 from egraph_xla.benchmarks.bench import Measurement
 from egraph_xla.errors import InputError
 from egraph_xla.explaining.text import table, with_prefix
+from egraph_xla.system.text import decode
 
 Record = dict[str, Any]
 FORMAT = 1
@@ -80,7 +81,7 @@ def read_records(path: Path) -> list[Record]:
         return cell.removeprefix("'") if name in _TEXT_FIELDS else json.loads(cell or "null")
 
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = decode(path.read_bytes())
         if text.lstrip().startswith("{"):
             stored = json.loads(text)["measurements"]
         else:

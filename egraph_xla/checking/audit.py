@@ -25,7 +25,7 @@ class Batch(NamedTuple):
 
 def audit(rules: Sequence[Rule], count: int, seed: int = 0, loose_tier: str = "standard") -> Iterator[Batch]:
     draw, random = Random(seed), np.random.default_rng(seed)
-    cases = [random_case(draw) for _ in range(count)]
+    cases = [random_case(draw, long_axes=False) for _ in range(count)]
     for start in range(0, len(cases), _BATCH):
         batch = cases[start : start + _BATCH]
         trial = Trial(batch, rules, Limits(_ROUNDS, 150 * _BATCH, 20 * _BATCH))

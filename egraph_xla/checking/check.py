@@ -66,7 +66,9 @@ class RuleCheck:
     def _try_examples(self, rule: Rule, cases: Sequence[Case]) -> tuple[list[Rule], list[str]]:
         """Returns the other rules that the examples need in order to reach this one, and what went wrong."""
         tiers = (None, *TIERS[: TIERS.index(self._tier) + 1])
-        helpers = [r for r in self._everyone if r.tier in tiers and not r.late and (r.built_in or r.path == rule.path)]
+        helpers = [
+            r for r in self._everyone if r.tier in tiers and not r.expands and (not r.layer or r.path == rule.path)
+        ]
         uses_facts = any(
             atom.table in {relation.table for relation in self._file.relations.values()} for atom in rule.atoms
         )

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from egraph_xla.language.expressions import is_variable
+from egraph_xla.language.expressions import FIELDS, is_variable
 from egraph_xla.language.rules import Rule
+from egraph_xla.language.schedule import schedule
 from egraph_xla.language.syntax import Form
 
 _LIKE_A_WORD = re.compile(r"(?:[fsuic]|bf)\d\d|[A-Z]\w+")
@@ -35,8 +36,8 @@ def _variables(part: Any) -> Iterator[str]:
     if isinstance(part, Form):
         for item in part[1:] if part.head else part:
             yield from _variables(item)
-    elif is_variable(part) and not part.startswith(":") and part != "late":
-        yield part
+    elif is_variable(part) and not part.startswith(":") and part not in schedule().rulesets:
+        yield part.rpartition(".")[0] if part.rpartition(".")[2] in FIELDS else part
 
 
 def _looks_like(name: str, other: str) -> bool:

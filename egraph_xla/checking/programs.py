@@ -16,10 +16,13 @@ _LARGEST = 20_000
 _CONSTANTS = (0, 0, 1, 1, -1, 2, 3, 8, 0.5, 1.5, -0.0, math.inf, -math.inf)
 
 
-def random_case(random: Random, dtypes: Sequence[str] = tuple(DTYPES), ops: Sequence[Op] = ()) -> Case:
-    """With `ops`, a program of just those in turn, as far as they fit."""
+def random_case(
+    random: Random, dtypes: Sequence[str] = tuple(DTYPES), ops: Sequence[Op] = (), long_axes: bool = True
+) -> Case:
+    """With `ops`, a program of just those in turn, as far as they fit. Some rules only pay on `long_axes`."""
     frequencies = [op.frequency for op in OPS.values()]
-    return _Draw(random, dtypes).build(ops or random.choices(list(OPS.values()), frequencies, k=random.randint(3, 10)))
+    ops = ops or random.choices(list(OPS.values()), frequencies, k=random.randint(3, 10))
+    return _Draw(random, dtypes).build(ops, long_axes)
 
 
 class _Draw:
@@ -28,10 +31,9 @@ class _Draw:
         self._inputs: dict[str, Term] = {}
         self._terms: list[Term] = []
 
-    def build(self, ops: Sequence[Op]) -> Case:
+    def build(self, ops: Sequence[Op], long_axes: bool) -> Case:
         shape = [self.size() for _ in range(self.random.randint(1, 3))]
-        # Rules for speed only look at large arrays.
-        shape[0] = 700 if self.one_in(12) else shape[0]
+        shape[0] = 700 if long_axes and self.one_in(12) else shape[0]
         x = self.input(TensorType(self.random.choice(self._dtypes), tuple(shape)))
         for op in ops:
             try:

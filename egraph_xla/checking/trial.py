@@ -45,10 +45,8 @@ class Trial:
     ) -> None:
         self._cases = graph_of(cases)
         self.instances: list[Instance] = []
-        # Nothing may hide a node from the rule under test.
-        running = {
-            rule if watched is None or rule is watched else replace(rule, subsumes=False): rule for rule in rules
-        }
+        # A rule must be true whether or not it pays, and nothing may hide a node from the rule under test.
+        running = {replace(rule, worth=(), subsumes=rule.subsumes and watched in (None, rule)): rule for rule in rules}
         self._originals, self._watched = running, watched
         saturation = saturate(self._cases.graph, list(running), limits, on_claim=self._record)
         self.records = {running[rule]: record for rule, record in saturation.records.items()}

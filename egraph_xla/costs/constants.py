@@ -13,7 +13,7 @@ FORMAT = 1
 
 @cache
 def built_in_constants(target: str) -> dict[str, float]:
-    return dict(json.loads(resources.files(__package__).joinpath(f"{target}.json").read_text())["nanoseconds"])
+    return dict(json.loads(resources.files(__package__).joinpath(f"{target}.json").read_bytes())["nanoseconds"])
 
 
 def read_constants(target: str, path: Path | None = None) -> dict[str, float]:
@@ -21,7 +21,7 @@ def read_constants(target: str, path: Path | None = None) -> dict[str, float]:
     if path is None:
         return built_in_constants(target)
     try:
-        stored = json.loads(path.read_text(encoding="utf-8-sig"))
+        stored = json.loads(path.read_bytes())
         if stored["format"] > FORMAT:
             raise ValueError(f"format {stored['format']} is newer than this version reads")
         own = {kind: float(value) for kind, value in stored["nanoseconds"].items()}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from egraph_xla.report import Change, Report
 
-_STATUS_ORDER = ("failed", "stopped by a limit", "used", "lost on cost", "never matched")
+_STATUS_ORDER = ("failed", "stopped by a limit", "used", "lost on cost", "not worth it", "never matched")
 
 
 def with_prefix(amount: float, unit: str) -> str:
@@ -61,7 +61,7 @@ def rules(report: Report) -> str:
             r.status,
             str(r.matches),
             f"{1e3 * r.seconds:.1f} ms",
-            r.detail if r.status in ("failed", "never matched") else "",
+            r.detail if r.status in ("failed", "not worth it", "never matched") else "",
         )
         for r in ordered
     ]

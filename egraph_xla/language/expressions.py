@@ -12,7 +12,7 @@ from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.language.helpers import HELPERS
 from egraph_xla.language.syntax import Form, Problem, Symbol, show
 from egraph_xla.language.terms import VIEWS, Reject, make, make_elementwise
-from egraph_xla.ops import OPS
+from egraph_xla.ops import OPS, ShapeError
 from egraph_xla.ops.dots import PRECISIONS
 from egraph_xla.ops.elementwise import COMPARISONS
 from egraph_xla.ops.fourier import TRANSFORMS
@@ -23,6 +23,13 @@ Binder = Callable[[Bindings, Any], None]  # raises Reject if the value does not 
 
 # Bare words that stand for themselves.
 WORDS = frozenset({*DTYPES, *OPS, *COMPARISONS, *PRECISIONS, *TRANSFORMS})
+# For each named field: the attribute that has it, its place there, and that attribute's length.
+FIELDS = {
+    name.replace("_", "-"): (attribute, at, len(record._fields))
+    for op in OPS.values()
+    for attribute, record in op.records.items()
+    for at, name in enumerate(record._fields)
+}
 
 
 @dataclass
@@ -39,6 +46,12 @@ class Definition:
 
 def is_variable(expression: Any) -> bool:
     return isinstance(expression, Symbol) and expression not in WORDS
+
+
+def is_bound(variable: str, bound: frozenset[str]) -> bool:
+    """Whether it is a variable that has a value, or a field of one."""
+    name, _, field = variable.rpartition(".")
+    return variable in bound or (name in bound and field in FIELDS)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -68,20 +81,24 @@ class Compiler:
 
     def expression(self, source: Any, bound: frozenset[str], line: int) -> Evaluator:
         if is_variable(source):
+            if source not in bound and source.rpartition(".")[0] in bound:
+                return _field(source, line)
             if source not in bound:
                 raise Problem(line, f"the variable `{source}` is not bound{suggestion(source, bound)}")
             return itemgetter(source)
         if not isinstance(source, Form):
             value = str(source) if isinstance(source, Symbol) else source
             return lambda _: value
-        if source.head in ("if", "and", "or", "let", "for"):
-            special: Evaluator = getattr(self, f"_{source.head}")(source, bound)
+        if source.head in ("if", "and", "or", "let", "for") or (
+            source.head == "for-fold" and "for-fold" not in self._definitions
+        ):
+            special: Evaluator = getattr(self, f"_{source.head.replace('-', '_')}")(source, bound)
             return special
         return _call(self._function(source), self._each(source[1:], bound, source.line))
 
     def binder(self, pattern: Any, bound: frozenset[str], line: int) -> tuple[Binder, frozenset[str]]:
         """Binds the variables of `pattern` that are new, and compares the rest."""
-        if is_variable(pattern) and (pattern not in bound or pattern == "_"):
+        if is_variable(pattern) and (not is_bound(pattern, bound) or pattern == "_"):
             return lambda bindings, value: bindings.__setitem__(pattern, value), bound | {pattern}
         if not (isinstance(pattern, Form) and pattern.head == "vec-of"):
             expected = self.expression(pattern, bound, line)
@@ -176,6 +193,39 @@ class Compiler:
             return tuple(results)
 
         return evaluate
+
+    def _for_fold(self, source: Form, bound: frozenset[str]) -> Evaluator:
+        require_arity(source, 4)
+        if not isinstance(source[1], Form) or len(source[1]) != 2:
+            raise Problem(source.line, "syntax error: expected `(for-fold (state start) item list body)`")
+        start, items = self._each([source[1][1], source[3]], bound, source.line)
+        bind_state, bound = self._shadowing_binder(source[1][0], bound, source.line)
+        bind_item, bound = self._shadowing_binder(source[2], bound, source.line)
+        body = self.expression(source[4], bound, source.line)
+
+        def evaluate(bindings: Bindings) -> Any:
+            inner, state = dict(bindings), start(bindings)
+            for item in items(bindings):
+                bind_state(inner, state)
+                bind_item(inner, item)
+                state = body(inner)
+            return state
+
+        return evaluate
+
+
+def _field(source: str, line: int) -> Evaluator:
+    name, _, field = source.rpartition(".")
+    if field not in FIELDS:
+        raise Problem(line, f"there is no field `{field}`{suggestion(field, FIELDS)}")
+    owner, at, count = FIELDS[field]
+
+    def evaluate(bindings: Bindings) -> Any:
+        if not isinstance(bindings[name], tuple) or len(bindings[name]) != count:
+            raise ShapeError(f"`{field}` is a field of `{owner}`, which `{name}` is not")
+        return bindings[name][at]
+
+    return evaluate
 
 
 def _reject_unless(condition: bool) -> None:

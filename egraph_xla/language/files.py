@@ -8,10 +8,11 @@ from typing import Any
 from egraph_xla.language.expressions import Compiler, Definition, is_variable, require_arity, suggestion
 from egraph_xla.language.queries import Query, is_pattern
 from egraph_xla.language.rules import Action, Example, Relation, Rule
+from egraph_xla.language.schedule import EXPLORE, NORMALISE, schedule
 from egraph_xla.language.syntax import Form, Problem, Statement, Symbol, form, parse, show
 
 _EXAMPLE = re.compile(r"(fires|skips):\s*(.*)")
-_RULE_OPTIONS = (":name", ":subsume", ":ruleset", ":fan-out", ":group")
+_RULE_OPTIONS = (":name", ":subsume", ":ruleset", ":fan-out", ":group", ":worth")
 _ROOT = Symbol(" root")
 
 
@@ -21,7 +22,7 @@ class RuleFile:
 
     path: Path
     tier: str | None = None
-    built_in: bool = False
+    layer: int = 0
     definitions: dict[str, Definition] = field(default_factory=dict)
     relations: dict[str, Relation] = field(default_factory=dict)
     rules: list[Rule] = field(default_factory=list)
@@ -89,19 +90,25 @@ class RuleFile:
             options = _options(source, 3, _RULE_OPTIONS)
             conditions, effects = _list(source[1], line), _list(source[2], line)
         query = Query(conditions, self.compiler, self.relations, line)
-        if options.get(":ruleset", "late") != "late" or not isinstance(options.get(":fan-out", 1), int):
-            raise Problem(line, "the options are `:ruleset late` and `:fan-out` with a number")
+        rulesets, ruleset = (
+            schedule().rulesets,
+            options.get(":ruleset", NORMALISE if ":subsume" in options else EXPLORE),
+        )
+        if ruleset not in rulesets:
+            raise Problem(line, f"unknown ruleset `{show(ruleset)}`; there are {', '.join(rulesets)}")
+        if not isinstance(options.get(":fan-out", 1), int):
+            raise Problem(line, "`:fan-out` takes a number")
         group = _names(options[":group"], line, "`:group (variable ...)`") if ":group" in options else None
         if not query.bound >= set(group or ()):
             raise Problem(line, "`:group` names a variable that is not bound")
-        found = ((number, _EXAMPLE.match(comment)) for number, comment in statement.comments)
+        found = ((number, _EXAMPLE.match(comment)) for number, comment in _comments(statement))
         self.rules.append(
             Rule(
                 name=str(options.get(":name", f"{self.path.name}:{line}")),
                 path=self.path,
                 source=source,
                 tier=self.tier,
-                built_in=self.built_in,
+                layer=self.layer,
                 named=":name" in options,
                 summary=_summary(statement),
                 examples=tuple(Example(match[1] == "fires", number, match[2]) for number, match in found if match),
@@ -110,7 +117,8 @@ class RuleFile:
                 actions=tuple(self._action(effect, query.bound, line) for effect in effects),
                 operand_lists=tuple(query.operand_lists),
                 subsumes=":subsume" in options,
-                late=":ruleset" in options,
+                ruleset=rulesets[ruleset],
+                worth=query.worth(_list(options.get(":worth", Form()), line), line),
                 fan_out=options.get(":fan-out"),
                 group=group,
             )
@@ -124,8 +132,20 @@ class RuleFile:
         return Action(relation, tuple(self.compiler.expression(part, bound, source.line) for part in source[1:]))
 
 
+def _comments(statement: Statement) -> list[tuple[int, str]]:
+    """An example goes on over as many lines as it takes to close its parentheses."""
+    joined: list[tuple[int, str]] = []
+    for line, comment in statement.comments:
+        first, text = joined[-1] if joined else (0, "")
+        if _EXAMPLE.match(text) and text.count("(") > text.count(")") and not _EXAMPLE.match(comment):
+            joined[-1] = first, f"{text} {comment}"
+        else:
+            joined.append((line, comment))
+    return joined
+
+
 def _summary(statement: Statement) -> str:
-    return " ".join(comment for _, comment in statement.comments if not _EXAMPLE.match(comment))
+    return " ".join(comment for _, comment in _comments(statement) if not _EXAMPLE.match(comment))
 
 
 def _list(source: Any, line: int) -> list[Any]:

@@ -12,6 +12,7 @@ from egraph_xla.language.expressions import suggestion
 from egraph_xla.language.files import RuleFile
 from egraph_xla.language.rules import Rule
 from egraph_xla.options import TIERS
+from egraph_xla.system.text import decode
 
 BUILT_IN = Path(str(resources.files("egraph_xla.rules"))).resolve()
 _PRELUDE = BUILT_IN / "prelude.egg"
@@ -32,7 +33,7 @@ def read_texts(paths: Iterable[Path]) -> tuple[RuleText, ...]:
             raise RuleError(f"{path}: the folder holds no .egg file")
     unique = {file.resolve(): file for file in files}
     return tuple(
-        RuleText(file, _tier_of(file, paths), _read(file)) for real, file in unique.items() if real != _PRELUDE
+        RuleText(file, _tier_of(file, paths), _read(file)) for real, file in unique.items() if real.parent != BUILT_IN
     )
 
 
@@ -44,8 +45,7 @@ def _tier_of(file: Path, roots: Iterable[Path]) -> str | None:
 
 def _read(path: Path) -> str:
     try:
-        data = path.read_bytes()
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return decode(path.read_bytes())
     except OSError as error:
         raise RuleError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -59,13 +59,13 @@ def built_in_texts() -> tuple[RuleText, ...]:
 
 @cache
 def prelude() -> RuleFile:
-    return _sound(RuleFile(_PRELUDE, "exact", True).read(_read(_PRELUDE)))
+    return _sound(RuleFile(_PRELUDE, "exact").read(_read(_PRELUDE)))
 
 
 @lru_cache(maxsize=256)
 def compile_file(source: RuleText) -> RuleFile:
-    built_in = BUILT_IN in source.path.resolve().parents
-    file = RuleFile(source.path, source.tier, built_in, dict(prelude().definitions), dict(prelude().relations))
+    layer = 0 if BUILT_IN in source.path.resolve().parents else 1
+    file = RuleFile(source.path, source.tier, layer, dict(prelude().definitions), dict(prelude().relations))
     return file.read(source.text)
 
 
@@ -76,9 +76,14 @@ def _sound(file: RuleFile) -> RuleFile:
 
 
 def all_rules(extra: Sequence[RuleText] = ()) -> list[Rule]:
-    own = [compile_file(source) for source in built_in_texts()]
-    added = [file for file in map(compile_file, extra) if not file.built_in]
-    return [rule for file in own + added for rule in _sound(file).rules]
+    """A file that is named twice is loaded once."""
+    sources = {source.path.resolve(): source for source in (*built_in_texts(), *extra)}
+    return [rule for source in sources.values() for rule in _sound(compile_file(source)).rules]
+
+
+def short_path(path: Path) -> str:
+    """A file's name in reports. That of one in the package does not depend on where that is installed."""
+    return path.relative_to(BUILT_IN).as_posix() if path.is_relative_to(BUILT_IN) else str(path)
 
 
 def _named(rules: Sequence[Rule], patterns: Sequence[str]) -> set[Rule]:

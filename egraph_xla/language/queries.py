@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from egraph_xla.ir.types import plain_number
-from egraph_xla.language.expressions import Bindings, Compiler, constructor_arity, is_variable, require_arity
+from egraph_xla.language.expressions import Bindings, Compiler, constructor_arity, is_bound, is_variable, require_arity
 from egraph_xla.language.rules import Atom, Guard, Relation, Variable
 from egraph_xla.language.syntax import Form, Problem, Symbol, form, show
 from egraph_xla.language.terms import VIEWS, table_of_arity
@@ -21,7 +21,6 @@ class Query:
         self, conditions: Sequence[Any], compiler: Compiler, relations: dict[str, Relation], line: int
     ) -> None:
         self.atoms: list[Atom] = []
-        self.guards: list[Guard] = []
         self.operand_lists: list[str] = []
         self._compiler, self._relations = compiler, relations
         self._kinds: dict[str, bool] = {}  # whether each matched variable is a term
@@ -36,8 +35,18 @@ class Query:
         if not self.atoms:
             raise Problem(line, "the rule has no pattern to match")
         self.bound = frozenset(self._kinds)
-        for test in self._attribute_tests + tests:
-            self._add_guard(test)
+        self.guards = [self._guard(test) for test in self._attribute_tests + tests]
+
+    def worth(self, conditions: Sequence[Any], line: int) -> tuple[Guard, ...]:
+        """What these bind is theirs alone, since the rule must stand without them."""
+        bound = self.bound
+        for condition in conditions:
+            if not isinstance(condition, Form):
+                raise Problem(line, f"syntax error: `{show(condition)}` is no condition; write `:worth ((helper ...))`")
+            if condition.head in self._relations or is_pattern(condition):
+                raise Problem(condition.line, "`:worth` takes helpers; a pattern or a fact belongs with the conditions")
+        guards, self.bound = tuple(map(self._guard, conditions)), bound
+        return guards
 
     def _add_join(self, condition: Form) -> bool:
         if condition.head in self._relations:
@@ -110,12 +119,11 @@ class Query:
         self._attribute_tests.append(form((Symbol("="), source, name), line))
         return self._variable(name, False, line)
 
-    def _add_guard(self, test: Form) -> None:
+    def _guard(self, test: Form) -> Guard:
         if test.head != "=" or len(test) != 3:
-            self.guards.append(Guard(show(test), self._compiler.expression(test, self.bound, test.line)))
-            return
+            return Guard(show(test), self._compiler.expression(test, self.bound, test.line))
         pattern, source = test[1:]
-        if is_variable(source) and source not in self.bound:
+        if is_variable(source) and not is_bound(source, self.bound):
             pattern, source = source, pattern
         value = self._compiler.expression(source, self.bound, test.line)
         bind, self.bound = self._compiler.binder(pattern, self.bound, test.line)
@@ -124,7 +132,7 @@ class Query:
             bind(bindings, value(bindings))
             return True
 
-        self.guards.append(Guard(f"attribute {show(pattern)}" if str(source).startswith(" ") else show(test), holds))
+        return Guard(f"attribute {show(pattern)}" if str(source).startswith(" ") else show(test), holds)
 
 
 def _splat(value: Any, line: int) -> Form:

@@ -50,6 +50,12 @@ def reference() -> str:
             "Constructors", constructors, f"Of one operand: {plain[0]}.\n\nOf two operands of one type: {plain[1]}."
         )
     ]
+    records = {name: record for op in OPS.values() for name, record in op.records.items()}
+    fields = [
+        f"| `{name}` | {', '.join(f'`{x}`' for x in record._fields).replace('_', '-')} |"
+        for name, record in records.items()
+    ]
+    sections.append("\n".join(["### Fields\n", "| Attribute | Its fields, in order |", "|---|---|", *fields, ""]))
     for module, names in groupby(
         sorted(HELPERS, key=lambda name: HELPERS[name].__module__), lambda name: HELPERS[name].__module__
     ):

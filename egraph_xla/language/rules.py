@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from egraph_xla.language.expressions import Evaluator
+from egraph_xla.language.schedule import EXPAND
 from egraph_xla.language.syntax import Form
 
 
@@ -54,22 +55,27 @@ class Rule:
     path: Path
     source: Form
     tier: str | None  # None for a file outside any tier's folder, which applies in every tier
-    built_in: bool
+    layer: int  # 0 for the rules that come with the package, 1 for those that are added to them
     named: bool
     summary: str
     examples: tuple[Example, ...]
     atoms: tuple[Atom, ...]
     guards: tuple[Guard, ...]
+    worth: tuple[Guard, ...]  # conditions on profit alone; the rule is true without them
+    ruleset: str
     actions: tuple[Action, ...]
     operand_lists: tuple[str, ...] = ()  # the variables that each match all of a variadic op's further operands
-    subsumes: bool = False  # built-in rules stop matching the node that it rewrote
-    late: bool = False  # runs once, after the others, and what it builds is not matched
+    subsumes: bool = False  # the rules of its layer and below stop matching the node that it rewrote
     fan_out: int | None = None  # how often it may apply to one node under its root
     group: tuple[str, ...] | None = None  # matches that agree on these variables are applied together
 
     @property
     def where(self) -> str:
         return f"{self.path}:{self.source.line}"
+
+    @property
+    def expands(self) -> bool:
+        return self.ruleset == EXPAND
 
     @cached_property
     def variables(self) -> tuple[tuple[str, int, int, bool], ...]:

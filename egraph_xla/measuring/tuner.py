@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from egraph_xla.costs.constants import built_in_constants
 from egraph_xla.errors import Error
 from egraph_xla.ir.graph import Graph
-from egraph_xla.ir.types import Array
+from egraph_xla.ir.types import Array, TensorType
 from egraph_xla.measuring.session import Ratio, Session, ratio, runnable_text
 from egraph_xla.measuring.versions import versions
 from egraph_xla.mlir.program import Program
 from egraph_xla.report import Report
-from egraph_xla.search.outcome import Outcome, Variation
+from egraph_xla.search.outcome import Decision, Outcome, Variation
 from egraph_xla.search.settings import Settings
 from egraph_xla.system import cache
 from egraph_xla.system.progress import progress_bar
@@ -85,25 +85,36 @@ def _openings(settings: Settings) -> dict[str, Variation]:
     }
 
 
-def _decisions(outcome: Outcome) -> dict[str, frozenset[str]]:
-    """What could be undone, by the time at stake: first each rule as a whole, then each rule at one shape."""
-    stakes: dict[str, float] = defaultdict(float)
-    members: dict[str, set[str]] = defaultdict(set)
+class _Ban(NamedTuple):
+    """Something to undo: all that a rule made, or the changes that it leads at one type."""
+
+    rule: str
+    type: TensorType | None = None
+
+    def __str__(self) -> str:
+        return f"without {self.rule}" + (f" at {self.type}" if self.type else "")
+
+
+def _bans(outcome: Outcome) -> dict[_Ban, frozenset[Decision]]:
+    """By the time at stake. A rule as a whole counts twice, so that it tends to be tried first."""
+    stakes: dict[_Ban, float] = defaultdict(float)
+    members: dict[_Ban, set[Decision]] = defaultdict(set)
     for difference in outcome.differences:
-        for decision in difference.decisions:
-            rule = decision.split()[0]
-            for name, weight in (
-                (rule, 2.0),
-                (f"{difference.rules[0]} at {min(difference.decisions).split()[1]}", 1.0),
-            ):
-                stakes[name] += weight * max(difference.nanoseconds) / len(difference.decisions)
-                members[name].add(decision)
+        for decision in sorted(difference.decisions):
+            local = _Ban(difference.rules[0], min(difference.decisions).type)
+            for ban, weight in ((_Ban(decision.rule), 2.0), (local, 1.0)):
+                stakes[ban] += weight * max(difference.nanoseconds) / len(difference.decisions)
+                members[ban].add(decision)
     floor = 0.005 * sum(stakes.values())
-    return {
-        f"without {name}": frozenset(members[name])
-        for name in sorted(stakes, key=lambda n: -stakes[n])
-        if stakes[name] > floor
-    }
+    return {ban: frozenset(members[ban]) for ban in sorted(stakes, key=lambda ban: -stakes[ban]) if stakes[ban] > floor}
+
+
+class _Entrant(NamedTuple):
+    """A candidate as the device knows it."""
+
+    name: str
+    text: str
+    candidate: Candidate
 
 
 class _Tuner:
@@ -116,12 +127,12 @@ class _Tuner:
         log: dict[str, Any],
         bar: Any,
     ) -> None:
-        self._session, self._input, self._settings, self._log, self._bar = session, input, settings, log, bar
+        self._session, self._settings, self._log, self._bar = session, settings, log, bar
         self._started = time.monotonic()
         log["device"] = session.describe()
         log["measured"], log["finite_results"] = True, session.load("input").finite
         self._context = cache.digest(log["device"], versions(), session.text, *(a.tobytes() for a in inputs or ()))
-        self._best, self._best_name, self._best_text = input, "input", session.text
+        self._input = self._best = _Entrant("input", session.text, input)
         self._texts = {session.text}
 
     def run(self, first: Candidate, search: Search) -> Candidate:
@@ -140,54 +151,55 @@ class _Tuner:
         # The screening picked the luckiest of many, so the winner is timed afresh.
         final = Ratio(1.0, 1.0, 1.0)
         if self._best is not self._input:
-            final = self._measured(self._best_name, self._best_text, "input", self._session.text, _FINAL)
-        won = _wins(final)
-        self._log.update(winner=self._best_name if won else "input", speedup=final.median if won else 1.0)
-        return self._best if won else self._input
+            final = self._measured(self._best, self._input, _FINAL)
+        winner = self._best if _wins(final) else self._input
+        self._log.update(winner=winner.name, speedup=1.0 if winner is self._input else final.median)
+        return winner.candidate
 
     def _variations(self, first: Candidate) -> Iterator[tuple[str, Variation]]:
         yield from _openings(self._settings).items()
-        tried: set[tuple[str, frozenset[str]]] = set()
+        tried: set[tuple[_Ban, frozenset[Decision]]] = set()
         while True:
             # If nothing has won yet, parts of the model's choice still might.
-            base = first if self._best is self._input else self._best
-            untried = [item for item in _decisions(base.outcome).items() if item not in tried]
+            base = first if self._best is self._input else self._best.candidate
+            untried = [item for item in _bans(base.outcome).items() if item not in tried]
             if not untried:
                 return
             tried.add(untried[0])
-            yield untried[0][0], base.variation._replace(banned=base.variation.banned | untried[0][1])
+            ban, decisions = untried[0]
+            yield str(ban), base.variation._replace(banned=base.variation.banned | decisions)
 
     def _challenge(self, name: str, candidate: Candidate) -> None:
         text = runnable_text(candidate.program)
         if text in self._texts:
             return
         self._texts.add(text)
-        name = f"{len(self._texts) - 1}: {name}"
+        entrant = _Entrant(f"{len(self._texts) - 1}: {name}", text, candidate)
         try:
-            measured = self._measured(name, text, self._best_name, self._best_text, _SCREENING)
+            measured = self._measured(entrant, self._best, _SCREENING)
         except Error as error:
-            self._log["candidates"].append({"name": name, "dropped": str(error)[:300]})
+            self._log["candidates"].append({"name": entrant.name, "dropped": str(error)[:300]})
             return
-        self._log["candidates"].append({"name": name, "against": self._best_name, "speedup": measured.median})
+        self._log["candidates"].append({"name": entrant.name, "against": self._best.name, "speedup": measured.median})
         if _wins(measured):
-            self._best, self._best_name, self._best_text = candidate, name, text
-        self._session.keep_only(self._best_name)
+            self._best = entrant
+        self._session.keep_only(self._best.name)
 
-    def _load(self, name: str, text: str) -> None:
-        loaded = self._session.load(name, text)
-        if not self._session.agrees(name):
-            self._session.keep_only(self._best_name)
+    def _load(self, entrant: _Entrant) -> None:
+        loaded = self._session.load(entrant.name, entrant.text)
+        if not self._session.agrees(entrant.name):
+            self._session.keep_only(self._best.name)
             raise Error(f"its results differ from the input's by {loaded.error:.1e}")
 
-    def _measured(self, name: str, text: str, rival: str, rival_text: str, race: tuple[int, float]) -> Ratio:
-        key = cache.digest("race", self._context, text, rival_text, race)
+    def _measured(self, entrant: _Entrant, rival: _Entrant, race: tuple[int, float]) -> Ratio:
+        key = cache.digest("race", self._context, entrant.text, rival.text, race)
         stored = cache.get(key)
         if stored:
             return Ratio(*json.loads(stored))
-        for own_name, own_text in ((name, text), (rival, rival_text)):
-            if not self._session.has(own_name):
-                self._load(own_name, own_text)
-        measured = ratio(*self._session.race([rival, name], *race))
+        for own in (entrant, rival):
+            if not self._session.has(own.name):
+                self._load(own)
+        measured = ratio(*self._session.race([rival.name, entrant.name], *race))
         cache.put(key, json.dumps(measured).encode())
         return measured
 

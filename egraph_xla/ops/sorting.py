@@ -13,14 +13,16 @@ from egraph_xla.ops.services import Draw, Emitter, Region, Site, Unmodelled, Val
 from egraph_xla.ops.values import widened
 from egraph_xla.ops.work import Work
 
+_PER_VALUE = 0.2  # what each array that moves with the keys adds to a sort
+
 
 def _require_order(x: TensorType, axis: int) -> None:
     require_axes([axis], x.rank)
     require(DTYPES[x.dtype].kind != "complex", "complex numbers have no order")
 
 
-def _sorting_work(x: TensorType, axis: int) -> Work:
-    return {"sort_step": x.size * math.log2(max(2, x.shape[axis]))}
+def _sorting_work(x: TensorType, axis: int, weight: float = 1) -> Work:
+    return {"sort_step": weight * x.size * math.log2(max(2, x.shape[axis]))}
 
 
 class _Sorting(Op):
@@ -29,8 +31,8 @@ class _Sorting(Op):
     signature, traits = "x : axis", Trait.KERNEL | Trait.LIBRARY
     mlir, reads, frequency = "stablehlo.sort", "dimension is_stable", 0.5
 
-    def work(self, result: TensorType, x: TensorType, axis: int) -> Work:
-        return _sorting_work(x, axis)
+    def work(self, result: TensorType, x: TensorType, *rest: Any) -> Work:
+        return _sorting_work(x, *rest)
 
     def example(self, draw: Draw, x: Any) -> Any:
         return OPS["Slice"].example(draw, draw.make(self.name, x, draw.axis(x)))
@@ -131,8 +133,9 @@ class SortBy(_Sorting):
     def value(self, keys: Array, values: Sequence[Array], axis: int, stable: bool) -> tuple[Array, ...]:
         return tuple(np.take_along_axis(x, self.positions(keys, axis), axis) for x in (keys, *values))
 
-    def work(self, result: TensorType, keys: TensorType, values: Any, axis: int, stable: bool) -> Work:  # type: ignore[override]
-        return _sorting_work(keys, axis)
+    def work(self, result: TensorType, x: TensorType, *rest: Any) -> Work:
+        values, axis, _ = rest
+        return _sorting_work(x, axis, 1 + _PER_VALUE * len(values))
 
     def read(self, site: Site) -> int:
         return site.add(self.name, site.args, *self.read_order(site))

@@ -1,6 +1,5 @@
 """From a path or standard input to bytes. A program can be gigabytes, so nothing here keeps a second copy."""
 
-import codecs
 import gzip
 import io
 import re
@@ -8,11 +7,13 @@ import sys
 import zlib
 from collections import deque
 from collections.abc import Iterator
+from json import detect_encoding
 from pathlib import Path
 from typing import Any
 
 from egraph_xla.errors import InputError
 from egraph_xla.system.limits import MAX_INPUT_BYTES
+from egraph_xla.system.text import decode
 
 STANDARD_INPUT = Path("-")
 _CHUNK = 1 << 24
@@ -59,15 +60,11 @@ def unpack(data: bytes, name: str) -> bytes:
             data = _read_bounded(gzip.GzipFile(fileobj=io.BytesIO(data)), name)
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"{name}: damaged gzip data: {error}") from None
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif len(data) >= 16 and data[:16].count(0) == 8 and not (any(data[:16:2]) and any(data[1:16:2])):
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    else:
-        return data.removeprefix(codecs.BOM_UTF8)
+    if detect_encoding(data) == "utf-8":  # nothing to do, and a copy could be gigabytes
+        return data
     try:
-        return data.decode(encoding).encode()
-    except UnicodeDecodeError:
+        return decode(data).encode()
+    except UnicodeDecodeError:  # one of the binary formats
         return data
 
 

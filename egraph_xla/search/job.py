@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from egraph_xla.costs.model import CostModel, total_work
 from egraph_xla.ir.graph import Graph
+from egraph_xla.language.library import short_path
 from egraph_xla.language.rules import Rule
 from egraph_xla.report import RuleReport
 from egraph_xla.search.extraction.extract import extract
@@ -49,7 +50,7 @@ def _saturate(graph: Graph, settings: Settings, deadline: float, rounds: int | N
     if _kept_for_tuning and _kept_for_tuning[0][:2] == (graph, settings):
         return _kept_for_tuning[0].saturation
     limits = Limits.for_graph(graph)._replace(
-        deadline=part_way(deadline, _ROUNDS_SHARE), late_deadline=part_way(deadline, _SATURATION_SHARE)
+        deadline=part_way(deadline, _ROUNDS_SHARE), final_deadline=part_way(deadline, _SATURATION_SHARE)
     )
     limits = limits if rounds is None else limits._replace(rounds=rounds)
     saturation = saturate(graph, settings.rules(), limits, CostModel(settings.constants), send_progress)
@@ -84,10 +85,15 @@ def _extract(saturation: Saturation, settings: Settings, variation: Variation, d
 
 def _rule_report(rule: Rule, record: RuleRecord, used: bool) -> RuleReport:
     matches = record.applied + record.too_costly
-    refusals = (f"{guard} refused {count}" for guard, count in record.failed_guards.most_common(3))
-    statuses = {"failed": record.fault, "stopped by a limit": record.limited, "used": used, "lost on cost": matches}
+    statuses = {
+        "failed": record.fault,
+        "stopped by a limit": record.limited,
+        "used": used,
+        "lost on cost": matches,
+        "not worth it": record.unworthy,
+    }
     status = next((status for status, holds in statuses.items() if holds), "never matched")
-    file = f"{rule.path.parent.name}/{rule.path.name}" if rule.built_in else str(rule.path)
-    return RuleReport(
-        rule.name, f"{file}:{rule.source.line}", status, matches, record.seconds, record.fault or "; ".join(refusals)
-    )
+    refusals = [f":worth {condition} refused {count}" for condition, count in record.unworthy.most_common(3)]
+    refusals += [f"{guard} refused {count}" for guard, count in record.failed_guards.most_common(3 - len(refusals))]
+    where = f"{short_path(rule.path)}:{rule.source.line}"
+    return RuleReport(rule.name, where, status, matches, record.seconds, record.fault or "; ".join(refusals))

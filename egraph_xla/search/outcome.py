@@ -7,9 +7,11 @@ from egraph_xla.ir.types import TensorType
 from egraph_xla.report import RuleReport
 
 
-def decision_of(rule: str, type: TensorType) -> str:
-    """Repeated layers have the same rules and types, so they are one decision."""
-    return f"{rule} {type}"
+class Decision(NamedTuple):
+    """A rule's making of one type of value. Repeated layers have the same rules and types, so they are one decision."""
+
+    rule: str
+    type: TensorType
 
 
 class Variation(NamedTuple):
@@ -17,7 +19,7 @@ class Variation(NamedTuple):
 
     premium: float | None = None
     constants: tuple[tuple[str, float], ...] = ()
-    banned: frozenset[str] = frozenset()
+    banned: frozenset[Decision] = frozenset()
     may_communicate: bool = False  # whether rewrites of sharded values may move data between devices
 
 
@@ -27,7 +29,7 @@ class Difference(NamedTuple):
     origin: int
     rules: tuple[str, ...]  # the most telling first
     summary: str
-    decisions: frozenset[str]
+    decisions: frozenset[Decision]
     nanoseconds: tuple[float, float]
     flops: tuple[float, float]
 

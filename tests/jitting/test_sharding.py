@@ -98,7 +98,7 @@ def test_two_hosts_compile_the_same_program(tmp_path):
         port = server.getsockname()[1]
     hosts = [
         subprocess.Popen(
-            [sys.executable, "-c", f"from tests.test_sharding import host; host({number}, {port})"],
+            [sys.executable, "-c", f"from {__name__} import host; host({number}, {port})"],
             env=os.environ
             | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu", "XDG_CACHE_HOME": str(tmp_path / str(number))},
             cwd=ROOT,

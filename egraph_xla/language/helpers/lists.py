@@ -71,6 +71,14 @@ def not_(condition: bool) -> bool:
 
 
 @helper()
+def require(condition: bool) -> bool:
+    """Has no answer unless `condition` holds, so that a function can refuse the match."""
+    if not condition:
+        raise Reject
+    return True
+
+
+@helper()
 def vec_of(*items: Any) -> Items:
     """A list; `[a b]` is short for it."""
     return items

@@ -6,7 +6,7 @@ import networkx as nx
 
 from egraph_xla.ir.graph import NO_ORIGIN, Graph, Node
 from egraph_xla.ops import OPS
-from egraph_xla.search.outcome import Difference, decision_of
+from egraph_xla.search.outcome import Decision, Difference
 from egraph_xla.search.saturation.egraph import EGraph, ENode, lineage
 
 
@@ -61,7 +61,7 @@ def differences(egraph: EGraph, extraction: Extraction, times: tuple[list[float]
                     NO_ORIGIN if dearest is None else before.nodes[dearest].origin,
                     tuple(rule.name for rule in rules),
                     rules[0].summary,
-                    frozenset(decision_of(node.rule.name, node.type) for node in dearest_first if node.rule),
+                    frozenset(Decision(node.rule.name, node.type) for node in dearest_first if node.rule),
                     (sum(times[0][i] for i in touched[0]), sum(times[1][i] for i in touched[1])),
                     (sum(operations[0][i] for i in removed), sum(operations[1][i] for i in added)),
                 )

@@ -25,7 +25,7 @@ from egraph_xla.costs.model import CostModel
 from egraph_xla.ir.graph import CAPTURE, FLOATING, OPAQUE, STRUCTURAL
 from egraph_xla.search.extraction.accuracy import drifting_sums, new_products_with_masks
 from egraph_xla.search.extraction.scopes import Classes, is_local
-from egraph_xla.search.outcome import decision_of
+from egraph_xla.search.outcome import Decision
 from egraph_xla.search.saturation.egraph import EGraph, ENode
 
 # The model's error. A new op must win by this much over what the user wrote.
@@ -46,7 +46,7 @@ class Option(NamedTuple):
 class Preferences(NamedTuple):
     premium: float = PREMIUM
     memory_price: float = 0.0  # nanoseconds for each byte stored in a value that the input does not have
-    banned: frozenset[str] = frozenset()  # decisions
+    banned: frozenset[Decision] = frozenset()
     may_communicate: bool = False
     numerics: str = "standard"
     target: str = "cpu"
@@ -64,7 +64,7 @@ def _unwanted(egraph: EGraph, classes: Classes, preferences: Preferences) -> set
     if preferences.numerics != "fast":
         unwanted |= drifting_sums(egraph, preferences.target)
     if preferences.banned:
-        unwanted |= {n for n in egraph.nodes if n.rule and decision_of(n.rule.name, n.type) in preferences.banned}
+        unwanted |= {n for n in egraph.nodes if n.rule and Decision(n.rule.name, n.type) in preferences.banned}
     partitioned = {number for number, scope in enumerate(egraph.graph.scopes) if scope.partitioned}
     if partitioned and not preferences.may_communicate:
         for node in (node for node in egraph.nodes if node.rule):

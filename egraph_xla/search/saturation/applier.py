@@ -13,7 +13,8 @@ from egraph_xla.costs.model import CostModel
 from egraph_xla.ir.graph import Graph
 from egraph_xla.ir.types import Number
 from egraph_xla.language.expressions import Bindings
-from egraph_xla.language.rules import Relation, Rule
+from egraph_xla.language.rules import Guard, Relation, Rule
+from egraph_xla.language.schedule import Phase
 from egraph_xla.language.terms import Reject, Term, splat
 from egraph_xla.ops import ShapeError
 from egraph_xla.search.saturation.egraph import EGraph, ENode, Fact, Row
@@ -24,16 +25,16 @@ _LARGEST_GROUP = 64
 
 
 class Limits(NamedTuple):
-    rounds: int
+    rounds: float  # of each phase, if fewer than the schedule's
     nodes: int
     nodes_per_rule: int
     deadline: float = math.inf
-    late_deadline: float = math.inf
+    final_deadline: float = math.inf
 
     @staticmethod
     def for_graph(graph: Graph) -> "Limits":
         """In proportion to the program, so that its last layers get as much as its first."""
-        return Limits(rounds=32, nodes=8000 + 12 * len(graph.nodes), nodes_per_rule=2000 + 3 * len(graph.nodes))
+        return Limits(math.inf, nodes=8000 + 12 * len(graph.nodes), nodes_per_rule=2000 + 3 * len(graph.nodes))
 
 
 @dataclass
@@ -41,6 +42,7 @@ class RuleRecord:
     matches: int = 0  # of its pattern
     applied: int = 0
     too_costly: int = 0
+    unworthy: Counter[str] = field(default_factory=Counter)  # true matches, by the `:worth` that refused them
     added: int = 0
     seconds: float = 0.0
     limited: bool = False
@@ -69,7 +71,7 @@ class Applier:
         model: CostModel | None,
         on_claim: Observer | None,
     ) -> None:
-        self._egraph, self.records = egraph, {rule: RuleRecord() for rule in rules}
+        self.egraph, self.records = egraph, {rule: RuleRecord() for rule in rules}
         self._rules, self._limits, self._on_claim = rules, limits, on_claim
         self._pruner = Pruner(egraph, model) if model else None
         self.still_growing: list[RuleRecord] = []
@@ -78,51 +80,56 @@ class Applier:
         self._seen: set[Match] = set()
         self._fan_outs: Counter[tuple[Rule, ENode]] = Counter()
 
-    def exhausted(self, late: bool = False) -> str:
-        if time.monotonic() > (self._limits.late_deadline if late else self._limits.deadline):
+    def exhausted(self, is_final: bool = False) -> str:
+        if time.monotonic() > (self._limits.final_deadline if is_final else self._limits.deadline):
             self.ran_out_of_time = True
             return "time limit"
-        return "node limit" if not late and len(self._egraph.nodes) > self._limits.nodes else ""
+        return "node limit" if not is_final and len(self.egraph.nodes) > self._limits.nodes else ""
 
-    def apply_all(self, matches: Iterable[Match]) -> None:
+    def apply_all(self, matches: Iterable[Match], phase: Phase) -> None:
         self.still_growing = []
         for number, own in groupby(matches, itemgetter(0)):
             rule, started = self._rules[number], time.perf_counter()
             record = self.records[rule]
             added = record.added
             try:
-                self._apply_rule(rule, record, [match for match in own if match not in self._seen])
+                self._apply_rule(rule, record, [match for match in own if match not in self._seen], phase)
             except Exception as error:  # the rule's fault, so the rest of the run goes on without it
                 record.fault_at = self._current
                 record.fault = str(error) if isinstance(error, ShapeError) else f"{type(error).__name__}: {error}"
             record.seconds += time.perf_counter() - started
             self.still_growing += [record] * (record.added > added)
 
-    def _apply_rule(self, rule: Rule, record: RuleRecord, matches: list[Match]) -> None:
+    def _apply_rule(self, rule: Rule, record: RuleRecord, matches: list[Match], phase: Phase) -> None:
         self._seen.update(matches)
-        # Late rules cannot feed on their own results, and unroll into many nodes at a time.
-        budget = self._limits.nodes_per_rule * (20 if rule.late else 1)
-        if self._pruner and rule.late and rule.built_in:
-            matches = self._pruner.most_promising(matches, written_only=rule.group is not None)
+        # The final phases run only a few rounds, on forms of many nodes.
+        budget = self._limits.nodes_per_rule * (20 if phase.is_final else 1)
+        rationed = self._pruner if rule.expands else None
+        if rationed:
+            matches = rationed.most_promising_first(matches, written_only=rule.group is not None)
         groups: dict[Any, list[tuple[Bindings, tuple[ENode, ...]]]] = defaultdict(list)
         for match in () if record.fault else matches:
-            rows = [self._egraph.rows[number] for number in match[1:]]
+            rows = [self.egraph.rows[number] for number in match[1:]]
             causes = tuple([row.node for row in rows])
-            if self._is_spent(causes, rule):
+            if self._is_spent(causes, rule) or (rationed and not rationed.may_expand(rule, causes[0])):
                 continue
-            if record.added > budget or record.matches > 20 * budget or self.exhausted(rule.late):
+            if record.added > budget or record.matches > 20 * budget or self.exhausted(phase.is_final):
                 record.limited = True
                 break
             record.matches += 1
             self._current = causes[0]
             bindings = self._bind(rule, rows)
-            if not self._guards_hold(rule, record, bindings):
+            if not _hold(rule.guards, bindings, record.failed_guards):
                 continue
+            if rule.worth and not _hold(rule.worth, dict(bindings), record.unworthy):
+                continue
+            if rationed:
+                rationed.note_expansion(rule, causes[0])
             if rule.group is None:
                 self._act(rule, record, bindings, causes)
             else:
                 # Classes of equal depth cannot depend on each other.
-                depth = self._egraph.depths[self._egraph.find(causes[0].eclass)]
+                depth = self.egraph.depths[self.egraph.find(causes[0].eclass)]
                 groups[depth, *(bindings[name] for name in rule.group)].append((bindings, causes))
         for members in groups.values():
             for start in range(0, len(members) - 1, _LARGEST_GROUP):
@@ -130,11 +137,11 @@ class Applier:
 
     def _is_spent(self, nodes: Iterable[ENode], rule: Rule) -> bool:
         """A node that is its own operand, such as x * 1 once it is known to be x, offers nothing new."""
-        find = self._egraph.find
-        return any((n.subsumed and rule.built_in) or find(n.eclass) in map(find, n.args) for n in nodes)
+        find = self.egraph.find
+        return any(n.subsumed_up_to >= rule.layer or find(n.eclass) in map(find, n.args) for n in nodes)
 
     def _bind(self, rule: Rule, rows: list[Row]) -> Bindings:
-        term = self._egraph.term
+        term = self.egraph.term
         bindings: Bindings = {
             name: term(rows[atom].classes[at]) if is_term else rows[atom].attrs[at]
             for name, atom, at, is_term in rule.variables
@@ -142,18 +149,6 @@ class Applier:
         for name in rule.operand_lists:
             bindings[name] = tuple(map(term, bindings[name]))
         return bindings
-
-    @staticmethod
-    def _guards_hold(rule: Rule, record: RuleRecord, bindings: Bindings) -> bool:
-        for guard in rule.guards:
-            try:
-                if guard.holds(bindings) is not False:
-                    continue
-            except Reject:
-                pass
-            record.failed_guards[guard.text] += 1
-            return False
-        return True
 
     def _act_together(self, rule: Rule, record: RuleRecord, members: list[tuple[Bindings, tuple[ENode, ...]]]) -> None:
         bindings = {
@@ -172,25 +167,26 @@ class Applier:
         except Reject:
             record.failed_guards["a helper on the right-hand side"] += 1
             return
-        if self._pruner and not (rule.late or rule.subsumes):
+        if self._pruner and not (rule.expands or rule.subsumes):
             terms = [term for claim in claims for term in claim.arguments if isinstance(term, Term) and term.op]
-            if terms and self._pruner.is_hopeless(terms, causes, rule.built_in):
+            if terms and self._pruner.is_hopeless(terms, causes):
                 record.too_costly += 1
                 return
-        before = len(self._egraph.nodes)
+        before = len(self.egraph.nodes)
         for claim in claims:
             if self._on_claim:
-                self._on_claim(claim, causes, self._egraph)
+                self._on_claim(claim, causes, self.egraph)
             record.added += self._commit(claim, causes)
         record.applied += 1
-        record.added += len(self._egraph.nodes) - before
-        causes[0].subsumed |= rule.subsumes
+        record.added += len(self.egraph.nodes) - before
+        if rule.subsumes:
+            causes[0].subsumed_up_to = max(causes[0].subsumed_up_to, rule.layer)
         if rule.fan_out is not None:
             self._fan_outs[rule, causes[-1]] += 1
 
     def _commit(self, claim: Claim, causes: tuple[ENode, ...]) -> bool:
         """Returns whether a new fact was stored."""
-        egraph, (rule, relation, arguments) = self._egraph, claim
+        egraph, (rule, relation, arguments) = self.egraph, claim
         if relation:
             classes = tuple([egraph.add_term(term, rule, causes) for term in arguments[: relation.terms]])
             return egraph.add_fact(Fact(relation, classes, arguments[relation.terms :]), rule, causes)
@@ -198,6 +194,18 @@ class Applier:
         if egraph.union(left, egraph.add_term(arguments[1], rule, causes, into=left)):
             causes[0].rewritten_by.append(rule)
         return False
+
+
+def _hold(guards: Sequence[Guard], bindings: Bindings, refusals: Counter[str]) -> bool:
+    for guard in guards:
+        try:
+            if guard.holds(bindings) is not False:
+                continue
+        except Reject:
+            pass
+        refusals[guard.text] += 1
+        return False
+    return True
 
 
 def _claims(rule: Rule, relation: Relation | None, arguments: list[Any]) -> list[Claim]:

@@ -32,7 +32,7 @@ class ENode:
     rule: Rule | None = None  # None for a node of the input
     causes: tuple["ENode", ...] = ()  # the nodes that the rule matched
     fact: Fact | None = None  # a node without an op only records where this came from
-    subsumed: bool = False
+    subsumed_up_to: int = -1  # the last layer of rules that no longer match it
     rewritten_by: list[Rule] = field(default_factory=list)
 
 

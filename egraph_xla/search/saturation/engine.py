@@ -13,6 +13,7 @@ from typing import Any
 from egglog import bindings
 
 from egraph_xla.language.rules import Atom, Rule, Variable
+from egraph_xla.language.schedule import schedule
 
 Match = tuple[int, ...]  # a rule's number, then one row for each of its atoms
 _LEADERS = -1  # the number under which merges are reported
@@ -35,6 +36,7 @@ class Engine:
         self._declare_terms()
         for number, rule in enumerate(rules):
             self._declare_rule(number, rule)
+        self._wanted, self._closes = set(self._tables), True
 
     def close(self) -> None:
         self._file.close()
@@ -45,11 +47,12 @@ class Engine:
     def _declare_terms(self) -> None:
         self._run(
             "(sort Term) (constructor Ref (i64) Term) (function leader (Term) i64 :merge (min old new))"
-            "(ruleset load) (ruleset main) (ruleset late) (ruleset clear)"
+            "(ruleset load) (ruleset leaders) (ruleset clear)"
+            + "".join(f"(ruleset rules-{name})" for name in dict.fromkeys(schedule().rulesets.values()))
         )
         self._declare_input("new-class", 1, "(set (leader (Ref c0)) c0)")
         self._declare_input("new-union", 2, "(union (Ref c0) (Ref c1))")
-        self._declare_report(_LEADERS, "(= j (leader (Ref i))) (!= i j)", ["i", "j"], "main")
+        self._declare_report(_LEADERS, "(= j (leader (Ref i))) (!= i j)", ["i", "j"], "leaders")
 
     def _declare_application(self, count: int) -> None:
         self._arities.add(count)
@@ -86,9 +89,7 @@ class Engine:
             f"(= row{at} ({self._declare_table(atom)} {' '.join(map(column, atom.columns))}))"
             for at, atom in enumerate(rule.atoms)
         )
-        self._declare_report(
-            number, query, [f"row{at}" for at in range(len(rule.atoms))], "late" if rule.late else "main"
-        )
+        self._declare_report(number, query, [f"row{at}" for at in range(len(rule.atoms))], f"rules-{rule.ruleset}")
 
     def _declare_report(self, number: int, query: str, outputs: list[str], ruleset: str) -> None:
         width = 1 + len(outputs)
@@ -106,23 +107,30 @@ class Engine:
         return self._interned.setdefault(key, len(self._interned))
 
     def add_class(self, number: int) -> None:
-        self._pending["new-class"].append((number,))
+        if self._closes:
+            self._pending["new-class"].append((number,))
 
     def add_union(self, a: int, b: int) -> None:
         self._pending["new-union"].append((a, b))
 
     def add_application(self, result: int, operator: Any, operands: tuple[int, ...]) -> None:
+        if not self._closes:
+            return
         if len(operands) not in self._arities:
             self._declare_application(len(operands))
         self._pending[f"new-apply{len(operands)}"].append((result, self._intern(operator), *operands))
 
     def is_matched(self, table: str) -> bool:
-        return table in self._tables
+        return table in self._wanted
+
+    def only_for(self, rules: Iterable[Rule]) -> None:
+        """From now on, loads just what these rules can match, and seeks no congruence among new nodes."""
+        self._wanted, self._closes = {atom.table for rule in rules for atom in rule.atoms}, False
 
     def add_row(self, table: str, number: int, classes: tuple[int, ...], attributes: tuple[Any, ...]) -> None:
         self._pending[f"new-{self._tables[table]}"].append((*classes, *map(self._intern, attributes), number))
 
-    def search(self, late: bool = False) -> tuple[list[tuple[int, int]], list[Match]]:
+    def search(self, rulesets: Sequence[str]) -> tuple[list[tuple[int, int]], list[Match]]:
         """Loads what was added. Returns the pairs of classes found equal, and the new matches."""
         path = json.dumps(str(self._path), ensure_ascii=False)
         for table, rows in self._pending.items():
@@ -130,7 +138,8 @@ class Engine:
             self._path.write_text("".join([line % row for row in rows]))
             self._run(f"(input {table} {path})")
         self._pending.clear()
-        report = self._run(f"(run load 1) (run {'late' if late else 'main'} 1)")[-1].report
+        runs = " ".join(f"(run rules-{name})" for name in rulesets)
+        report = self._run(f"(run load 1) (run-schedule (run leaders) {runs})")[-1].report
         for name, time in report.search_and_apply_time_per_rule.items():
             if name != f"rule{_LEADERS}":
                 self.seconds[int(name.removeprefix("rule"))] += time.total_seconds()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from egraph_xla.costs.model import CostModel
 from egraph_xla.ir.graph import STRUCTURAL
+from egraph_xla.language.rules import Rule
 from egraph_xla.language.terms import Term
 from egraph_xla.ops import Trait, ops_with
 from egraph_xla.search.saturation.egraph import EGraph, ENode
@@ -24,6 +25,7 @@ class Pruner:
         self._estimates: dict[int, float] = {}  # the time to compute each class, split among its users
         self._dots: Counter[int] = Counter()
         self._node_estimates: dict[ENode, float] = {}
+        self._expanded: dict[tuple[Rule, int], set[ENode]] = defaultdict(set)
 
     def _alone(self, node: ENode) -> float:
         if not node.op or node.op in STRUCTURAL:
@@ -42,7 +44,7 @@ class Pruner:
                 self._estimates[eclass] = min(estimate, self._estimates.get(eclass, estimate))
             self._dots[eclass] += node.op in _CONTRACTIONS
 
-    def is_hopeless(self, terms: Sequence[Term], causes: Sequence[ENode], built_in: bool) -> bool:
+    def is_hopeless(self, terms: Sequence[Term], causes: Sequence[ENode]) -> bool:
         """Whether a new op costs far more than all that was matched, or is one more dot in a class that has better."""
         seen: set[Term] = set()
         parts = [part for term in terms for part in term.new_parts(seen)]
@@ -54,7 +56,7 @@ class Pruner:
         excess = dearest - self._model.small_kernel
         if excess > 0 and excess > _HOPELESS_RATIO * sum(map(self._alone, causes)):
             return True
-        if not built_in or parts[-1].op not in _CONTRACTIONS:
+        if parts[-1].op not in _CONTRACTIONS:
             return False
         self._catch_up()
         eclass = self._egraph.find(causes[0].eclass)
@@ -66,20 +68,28 @@ class Pruner:
             estimates[part] = self._model.own(part.op, part.operand_types, part.attrs, part.type, False) + below
         return estimates[parts[-1]] >= self._estimates[eclass]
 
-    def most_promising(self, matches: Sequence[Match], written_only: bool) -> list[Match]:
-        """A class often holds one op in many layouts. Late rules expand only the oldest and the best."""
+    def most_promising_first(self, matches: Sequence[Match], written_only: bool) -> list[Match]:
+        """Within each class, the matches of its oldest node and then those of its best."""
         self._catch_up()
         by_class: dict[int, dict[ENode, list[Match]]] = defaultdict(dict)
         for match in matches:
             node = self._egraph.rows[match[1]].node
-            if not node.subsumed and (not written_only or _is_as_written(node)):
+            if not written_only or _is_as_written(node):
                 by_class[self._egraph.find(node.eclass)].setdefault(node, []).append(match)
-        kept: list[Match] = []
+        ordered: list[Match] = []
         for own in by_class.values():
-            oldest, *others = own
-            best = sorted(others, key=lambda node: self._node_estimates.get(node, 0.0))[: _EXPANDED_PER_CLASS - 1]
-            kept += [match for node in (oldest, *best) for match in own[node]]
-        return kept
+            oldest = next((node for node in own if node.subsumed_up_to < 0), None)
+            nodes = sorted(own, key=lambda node: (node is not oldest, self._node_estimates.get(node, 0.0)))
+            ordered += [match for node in nodes for match in own[node]]
+        return ordered
+
+    def may_expand(self, rule: Rule, node: ENode) -> bool:
+        """A class often holds one op in many layouts, and each rule expands only the first few that it accepts."""
+        done = self._expanded[rule, self._egraph.find(node.eclass)]
+        return node in done or len(done) < _EXPANDED_PER_CLASS
+
+    def note_expansion(self, rule: Rule, node: ENode) -> None:
+        self._expanded[rule, self._egraph.find(node.eclass)].add(node)
 
 
 def _is_as_written(node: ENode) -> bool:

@@ -1,5 +1,6 @@
-"""Rounds of matching and applying, bounded by counts so that a run can be repeated."""
+"""The schedule's rounds of matching and applying, bounded by counts so that a run can be repeated."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -7,9 +8,10 @@ from dataclasses import dataclass
 from egraph_xla.costs.model import CostModel
 from egraph_xla.ir.graph import Graph
 from egraph_xla.language.rules import Rule
+from egraph_xla.language.schedule import Phase, schedule
 from egraph_xla.search.saturation.applier import Applier, Limits, Observer, RuleRecord
 from egraph_xla.search.saturation.egraph import EGraph
-from egraph_xla.search.saturation.engine import Engine
+from egraph_xla.search.saturation.engine import Engine, Match
 
 
 @dataclass
@@ -34,24 +36,11 @@ def saturate(
         egraph = EGraph(graph, engine)
         applier = Applier(egraph, rules, limits, model, on_claim)
         result = Saturation(egraph, applier.records)
-        while True:
-            merges, matches = engine.search()
-            for pair in merges:
-                egraph.merge(*pair)
-            if not matches:
-                break
-            reason = "round limit" if result.rounds == limits.rounds else applier.exhausted()
-            if reason:
-                result.stop_reason = reason
-                for record in applier.still_growing:
-                    record.limited = True
-                break
-            applier.apply_all(matches)
-            result.rounds += 1
-            on_round(result.rounds)
-        _, matches = engine.search(late=True)
+        searching = [phase for phase in schedule().phases if not phase.is_final]
+        for phase in searching:
+            _search(engine, applier, result, phase, limits.rounds, phase is searching[-1], on_round)
+        _finish(engine, applier, rules)
         egraph.engine = None
-        applier.apply_all(matches)
         for rule, seconds in zip(rules, engine.seconds, strict=True):
             result.records[rule].seconds += seconds
     if applier.ran_out_of_time:
@@ -59,3 +48,46 @@ def saturate(
     elif result.stop_reason == "saturated" and any(record.limited for record in result.records.values()):
         result.stop_reason = "node limit" if len(egraph.nodes) > limits.nodes else "rule limit"
     return result
+
+
+def _matches(engine: Engine, egraph: EGraph, phase: Phase) -> list[Match]:
+    merges, matches = engine.search(phase.rulesets)
+    for pair in merges:
+        egraph.merge(*pair)
+    return matches
+
+
+def _search(
+    engine: Engine,
+    applier: Applier,
+    result: Saturation,
+    phase: Phase,
+    most_rounds: float,
+    is_last: bool,
+    on_round: Callable[[int], None],
+) -> None:
+    """What a phase leaves undone is for the next. Only the last can be cut short."""
+    for rounds in itertools.count():
+        on_round(rounds)
+        reason = "round limit" if rounds >= min(most_rounds, phase.rounds) else applier.exhausted()
+        if reason and not is_last:
+            return
+        matches = _matches(engine, result.egraph, phase)
+        if not matches:
+            return
+        if reason:
+            result.stop_reason = reason
+            for record in applier.still_growing:
+                record.limited = True
+            return
+        applier.apply_all(matches, phase)
+        result.rounds += 1
+
+
+def _finish(engine: Engine, applier: Applier, rules: Sequence[Rule]) -> None:
+    rounds = [phase for phase in schedule().phases if phase.is_final for _ in range(phase.rounds)]
+    for number, phase in enumerate(rounds, 1):
+        matches = _matches(engine, applier.egraph, phase)
+        still_to_run = {ruleset for later in rounds[number:] for ruleset in later.rulesets}
+        engine.only_for(rule for rule in rules if rule.ruleset in still_to_run)
+        applier.apply_all(matches, phase)
