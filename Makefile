@@ -32,9 +32,9 @@ gpu: $(VENV)/.installed
 
 $(VENV)/.package: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q -e . $(PINS)
+	$(BIN)/python -m pip install -q -e . $(PIP_ARGS)
 	touch $@
 
 $(VENV)/.installed: $(VENV)/.package
-	$(BIN)/python -m pip install -q -e '.[test,lint,experiments]'
+	$(BIN)/python -m pip install -q -e '.[test,lint,experiments]' $(PIP_ARGS)
 	touch $@

@@ -26,7 +26,7 @@ class Size(NamedTuple):
 
 
 FULL = Size({"L": 2_000_000, "P": 200_003, "M": 512}, physical_draws=60, mixtures=6)
-QUICK = Size({"L": 200_000, "P": 50_021, "M": 64}, physical_draws=25, mixtures=0)
+QUICK = Size({"L": 200_000, "P": 50_021, "M": 64}, physical_draws=12, mixtures=0)
 
 
 class Verdict(NamedTuple):

@@ -34,7 +34,7 @@ class Engine:
         self._widths: dict[int, set[str]] = {}  # for each table of matches, the rules that fill it
         self.seconds = [0.0] * len(rules)
         self._declare_terms()
-        for number, rule in enumerate(rules):
+        for number, rule in enumerate(rules):  # all now: egglog 13 can miss matches of a rule that is added later
             self._declare_rule(number, rule)
         self._wanted, self._closes = set(self._tables), True
 
@@ -135,7 +135,7 @@ class Engine:
         path = json.dumps(str(self._path), ensure_ascii=False)
         for table, rows in self._pending.items():
             line = "%d\t" * len(rows[0]) + "0\n"
-            self._path.write_text("".join([line % row for row in rows]))
+            self._overwrite("".join([line % row for row in rows]).encode())
             self._run(f"(input {table} {path})")
         self._pending.clear()
         runs = " ".join(f"(run rules-{name})" for name in rulesets)
@@ -149,9 +149,16 @@ class Engine:
             if names & matched:
                 self._run(f"(print-function found{width} {1 << 40} :file {path} :mode csv)")
                 found += self._printed_rows(width)
-        self._run("(run clear 1)")
+        if matched:
+            self._run("(run clear 1)")
         found.sort()
         return [(m[1], m[2]) for m in found if m[0] == _LEADERS], [m for m in found if m[0] != _LEADERS]
+
+    def _overwrite(self, data: bytes) -> None:
+        """In place, since emptying a file first makes some file systems write it out."""
+        self._file.seek(0)
+        self._file.write(data)
+        self._file.truncate()
 
     def _printed_rows(self, width: int) -> Iterable[Match]:
         """Each line has the table's name, its `width` columns and its value."""

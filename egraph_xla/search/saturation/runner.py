@@ -86,8 +86,10 @@ def _search(
 
 def _finish(engine: Engine, applier: Applier, rules: Sequence[Rule]) -> None:
     rounds = [phase for phase in schedule().phases if phase.is_final for _ in range(phase.rounds)]
+    settled = None
     for number, phase in enumerate(rounds, 1):
-        matches = _matches(engine, applier.egraph, phase)
+        matches = [] if phase is settled else _matches(engine, applier.egraph, phase)
+        settled = None if matches else phase
         still_to_run = {ruleset for later in rounds[number:] for ruleset in later.rulesets}
         engine.only_for(rule for rule in rules if rule.ruleset in still_to_run)
         applier.apply_all(matches, phase)
