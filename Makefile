@@ -32,9 +32,9 @@ gpu: $(VENV)/.installed
 
 $(VENV)/.package: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q -e . $(PIP_ARGS)
+	$(BIN)/python -m pip install -q -e . $(PINS)
 	touch $@
 
 $(VENV)/.installed: $(VENV)/.package
-	$(BIN)/python -m pip install -q -e '.[test,lint,experiments]' $(PIP_ARGS)
+	$(BIN)/python -m pip install -q -e '.[test,lint,experiments]'
 	touch $@

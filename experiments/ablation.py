@@ -9,7 +9,7 @@ def main() -> None:
     options = make_parser(__doc__).parse_args()
     results = {}
     for name in options.only:
-        program, inputs = workloads.lowered(name)
+        program, inputs = workloads.lowered(name, options.target)
         report = egraph_xla.optimize(program, target=options.target).report
         used = {rule for change in report.changes for rule in change.rules}
         for file in ["", *sorted({rule.file.split(":")[0] for rule in report.rules if rule.name in used})]:

@@ -18,17 +18,18 @@ from tqdm import tqdm
 
 from experiments.kernels import Kernels
 from experiments.sampling import Sample, Subject, take_samples
+from experiments.workloads import PLATFORMS
 
 SIZES = {"cpu": 1 << 20, "gpu": 1 << 25}
-# What a call costs whatever it computes, and what it adds once it is large enough to be handed to other threads.
-_OVERHEADS = {"call": 10_000.0, "handoff": 50_000.0}
+# What a call costs whatever it computes, what it adds once it is handed to other threads, and what each result adds.
+_OVERHEADS = {"call": 10_000.0, "handoff": 50_000.0, "result": 2000.0}
 
 
 def measure(target: str, seeds: range, deadline: float = math.inf) -> list[Sample]:
     kernels = [kernel for seed in seeds for kernel in Kernels(seed, SIZES[target])]
     random.Random(seeds.start).shuffle(kernels)  # so that a deadline cuts all families alike
     subjects = (
-        Subject(name, jax.jit(function).trace(*arguments).lower(lowering_platforms=("cpu",)))
+        Subject(name, jax.jit(function).trace(*arguments).lower(lowering_platforms=(PLATFORMS[target],)))
         for name, (function, arguments) in tqdm(kernels, disable=None)
     )
     return list(take_samples(subjects, target, deadline))
@@ -37,7 +38,10 @@ def measure(target: str, seeds: range, deadline: float = math.inf) -> list[Sampl
 def fit(samples: list[Sample], prior: dict[str, float]) -> tuple[dict[str, float], np.ndarray]:
     """Least squares on the logarithm of time. A kind that the samples hardly show stays near its prior."""
     start = prior | _OVERHEADS
-    works = [sample["work"] | {"call": 1, "handoff": sum(sample["work"].values()) > 1e5} for sample in samples]
+    works = [
+        sample["work"] | {"call": 1, "handoff": sum(sample["work"].values()) > 1e5, "result": sample.get("results", 1)}
+        for sample in samples
+    ]
     counts = np.array([[work.get(kind, 0) for kind in start] for work in works])
     measured = np.log([1e9 * sample["seconds"] for sample in samples])
     centre = np.log(np.maximum(list(start.values()), 1e-9))

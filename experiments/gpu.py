@@ -8,7 +8,7 @@ import time
 from experiments import calibrate, speedup
 from experiments.common import make_parser, save
 
-_CALIBRATION_SECONDS = 200
+_CALIBRATION_SECONDS = 120
 
 
 def main() -> int:
@@ -20,10 +20,14 @@ def main() -> int:
     save(options.output, "samples-gpu", samples)
     costs = options.output / "costs-gpu.json"
     calibrate.write_constants(costs, "gpu", samples)
-    results = {name: {"egraph_xla": speedup.measure(name, "egraph_xla", "gpu", costs)} for name in options.only}
-    save(options.output, "speedup-gpu", results)
+    results = {}
+    for name in options.only:
+        results[name] = {"egraph_xla": speedup.measure(name, "egraph_xla", "gpu", costs)}
+        save(options.output, "speedup-gpu", results)
     print(speedup.table(results))
-    return subprocess.run([sys.executable, "-m", "pytest", "-q", "tests/test_gpu.py"], check=False).returncode
+    return subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-n", "3", "tests/test_gpu.py"], check=False
+    ).returncode
 
 
 if __name__ == "__main__":

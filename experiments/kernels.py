@@ -153,6 +153,13 @@ class Kernels:
         yield partial(jnp.cumsum, axis=0), [floats(self._rows(256), 128)]
         yield partial(jnp.cumsum, axis=1), [floats(self._rows(2048), 1024)]
 
+    def draw_loop(self) -> Iterator[Kernel]:
+        def normalised(steps: int, _: Any, x: Any) -> Any:
+            return reduce(lambda z, _: z / z.sum(0) / z.sum(1, keepdims=True), range(steps), x)
+
+        for steps in (2, 4, 8):
+            yield partial(lax.fori_loop, 0, 100, partial(normalised, steps)), [floats(32, 24)]
+
     def draw_sort(self) -> Iterator[Kernel]:
         for count in (2, 100):
             yield lambda x, k=count: jnp.sort(x)[:, :k], [floats(self._rows(2048, 8), 2048)]

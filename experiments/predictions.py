@@ -14,7 +14,7 @@ def main() -> None:
     options = make_parser(__doc__).parse_args()
     points = {}
     for name in options.only:
-        program, inputs = workloads.lowered(name)
+        program, inputs = workloads.lowered(name, options.target)
         timed = egraph_xla.bench(program, inputs=inputs, target=options.target, float64=False, seconds=1)
         if timed.report and timed.seconds_before and timed.seconds_after:
             points[name] = (timed.report.predicted_seconds_before, timed.seconds_before)

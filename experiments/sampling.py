@@ -45,6 +45,7 @@ class _Form(NamedTuple):
 class _Ready(NamedTuple):
     arguments: list[Any]
     executables: list[tuple[_Form, Executable]]
+    results: int
 
 
 def take_samples(subjects: Iterable[Subject], target: str, deadline: float = math.inf) -> Iterator[Sample]:
@@ -59,8 +60,10 @@ def take_samples(subjects: Iterable[Subject], target: str, deadline: float = mat
                 if future.exception():
                     print(f"{subject.name}: {str(future.exception())[:300]}")
                     continue
-                for form, seconds in _timed(future.result(), _TURN_SECONDS[target]):
-                    yield {"name": f"{subject.name} {form.name}", "work": form.work, "seconds": seconds, **about}
+                ready = future.result()
+                for form, seconds in _timed(ready, _TURN_SECONDS[target]):
+                    own = {"name": f"{subject.name} {form.name}", "work": form.work, "results": ready.results}
+                    yield own | {"seconds": seconds, **about}
 
 
 def _prepare(threads: ThreadPoolExecutor, subject: Subject, target: str) -> Future[_Ready]:
@@ -79,8 +82,9 @@ def _prepare(threads: ThreadPoolExecutor, subject: Subject, target: str) -> Futu
 def _compiled(name: str, forms: list[_Form], arguments: Sequence[Array], target: str) -> _Ready:
     device = device_for(target)
     written, *others = [(form, Executable(form.text, device)) for form in forms]
-    ready = _Ready(to_device(arguments, device), [written])
-    expected = written[1].results(ready.arguments) if others else []
+    on_device = to_device(arguments, device)
+    expected = written[1].results(on_device)
+    ready = _Ready(on_device, [written], len(expected))
     for form, executable in others:
         error = relative_error(expected, executable.results(ready.arguments))
         if error <= tolerance(form.text, target):

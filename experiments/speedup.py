@@ -27,7 +27,7 @@ print(text.replace(f"private @{entry}(", "public @main("))
 
 
 def measure(name: str, contender: str, target: str, costs: Path | None = None) -> dict[str, Any]:
-    program, inputs = workloads.lowered(name)
+    program, inputs = workloads.lowered(name, target)
     options: dict[str, Any] = {"no rules": {"disable": "*"}, "tuned": {"tune": True}}.get(contender, {})  # type: ignore[assignment]
     try:
         if contender == "Enzyme-JAX":

@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 Workload = tuple[Callable[..., Any], tuple[Any, ...]]
+PLATFORMS = {"cpu": "cpu", "gpu": "cuda"}
 WORKLOADS: dict[str, Callable[[], Workload]] = {}
 _random = np.random.default_rng(0)
 
@@ -19,12 +20,12 @@ def workload(build: Callable[[], Workload]) -> Callable[[], Workload]:
     return build
 
 
-def lowered(name: str) -> tuple[Any, list[np.ndarray]]:
+def lowered(name: str, target: str = "cpu") -> tuple[Any, list[np.ndarray]]:
     """A workload as `egraph_xla.bench` takes it: the program, and its arguments in order."""
     global _random
     _random = np.random.default_rng(0)
     function, arguments = WORKLOADS[name]()
-    program = jax.jit(function, keep_unused=True).trace(*arguments).lower(lowering_platforms=("cpu",))
+    program = jax.jit(function, keep_unused=True).trace(*arguments).lower(lowering_platforms=(PLATFORMS[target],))
     return program, [np.asarray(leaf) for leaf in jax.tree.leaves(arguments)]
 
 

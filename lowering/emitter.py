@@ -30,10 +30,11 @@ def _attribute(value: Any) -> Any:
 
 
 class Emitter:
-    """It serves one MLIR context. Barriers go into the module `barriers_in`, and without one there are none."""
+    """It serves one module."""
 
-    def __init__(self, barriers_in: Any = None) -> None:
-        self._module, self._mlir_type, self._tensor_type = barriers_in, cache(mlir_type), cache(tensor_type)
+    def __init__(self, module: Any, target: str) -> None:
+        self.target, self._module = target, module
+        self._mlir_type, self._tensor_type = cache(mlir_type), cache(tensor_type)
         self._being_written: list[TensorType] = []
 
     @property
@@ -87,7 +88,7 @@ class Emitter:
 
         `optimization_barrier` would not do: older versions of XLA remove it before they fuse.
         """
-        if self._module is None:
+        if self.target != "cpu":
             return value
         type = self.type_of(value)
         name = f"materialize_{type.dtype}_{'x'.join(map(str, type.shape))}"

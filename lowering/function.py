@@ -27,7 +27,7 @@ def write_module(graph: Graph, origins: Sequence[Origin], entry: Any, source: An
         module.operation.attributes[name] = attribute
     with ir.InsertionPoint(module.body):
         function = ir.Operation.create("func.func", attributes=dict_of(entry), regions=1, loc=entry.location)
-    _Writer(graph, origins, entry, function, barriers=target == "cpu").write()
+    _Writer(graph, origins, entry, function, target).write()
     copy_symbols(function, source, module, keep_public=True)
     module.operation.verify()
     return module
@@ -44,19 +44,19 @@ def _terminate(block: Any, like: Any, values: list[Any]) -> None:
 
 
 class _Writer:
-    def __init__(self, graph: Graph, origins: Sequence[Origin], source: Any, target: Any, barriers: bool) -> None:
+    def __init__(self, graph: Graph, origins: Sequence[Origin], source: Any, function: Any, target: str) -> None:
         self._graph, self._origins, self._source = graph, origins, source
-        self._out = Emitter(target.parent if barriers else None)
+        self._out = Emitter(function.parent, target)
         self._placement = Placement(graph)
         self._values: dict[tuple[int, int], Any] = {}
-        self._blocks = {ROOT: _empty_like(source.regions[0].blocks[0], target.regions[0])}
+        self._blocks = {ROOT: _empty_like(source.regions[0].blocks[0], function.regions[0])}
         # A region is filled before its op can be made, so until then its block waits in the function.
         for node in graph.nodes:
             if node.op == OPAQUE:
                 for (scope, _), region in zip(node.attrs[1].regions, self._source_op(node).regions, strict=True):
-                    self._blocks[scope] = _empty_like(region.blocks[0], target.regions[0])
+                    self._blocks[scope] = _empty_like(region.blocks[0], function.regions[0])
         self._absorbed = self._nested_concatenations()
-        self._stored_updates = updates_to_store(graph) if barriers else {}
+        self._stored_updates = updates_to_store(graph) if target == "cpu" else {}
 
     def write(self) -> None:
         clamped: set[Any] = set()

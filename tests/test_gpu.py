@@ -23,7 +23,7 @@ def test_a_dot_made_from_multiplies_does_not_run_in_tf32():
     a, b = normal(1024, 1024), normal(1024, 512)
     fast = egraph_xla.jit(lambda a, b: (a[:, :, None] * b[None]).sum(1), strict=True)
     assert_close(fast(a, b), (a.astype(np.float64) @ b).astype(np.float32), 5e-6)
-    assert "sum-of-products-as-dot" in used_rules(*fast.reports)
+    assert "sum-of-outer-product" in used_rules(*fast.reports)
 
 
 def test_top_k_keeps_ties_and_nan():

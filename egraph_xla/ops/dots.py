@@ -18,8 +18,7 @@ from egraph_xla.ops.work import VECTOR, Work, add, copied, rounded_up
 
 PRECISIONS = ("DEFAULT", "HIGH", "HIGHEST")
 HARMLESS_CHAIN = 64  # terms; even if all are equal, their sum errs less than ten times as much as in a tree
-_HARMLESS_DEPTH = 256  # for a product of matrices, which shorter blocks would slow down too much
-_XLA_BLOCK = 512  # terms that a product of matrices adds in a row
+_XLA_BLOCK = 512  # terms that a product of matrices adds in a row; to cut one up would take too much memory
 _LANES = 8  # a product with the rows of a matrix keeps a sum in each lane of a vector
 _NARROWEST_BLOCKED = 8  # rows or columns; a smaller product of matrices is a plain loop
 
@@ -54,12 +53,11 @@ def as_matrices(spec: str, x: Shape, y: Shape) -> Matrices:
 
 def summing(product: Matrices, is_precise: bool = False) -> Summing:
     narrow, wide = sorted((product.rows, product.columns))
-    in_blocks = min(product.depth, _XLA_BLOCK) * HARMLESS_CHAIN / _HARMLESS_DEPTH
     if wide == 1:
         return Summing("reduction", 0)
     if narrow > 1:
         is_blocked = wide >= _NARROWEST_BLOCKED
-        return Summing("matrices", in_blocks) if is_blocked else Summing("loop", product.depth)
+        return Summing("matrices", min(product.depth, HARMLESS_CHAIN)) if is_blocked else Summing("loop", product.depth)
     batched = "batched " * (product.batch > 1)
     if is_precise:
         return Summing(f"{batched}precise", product.depth)
@@ -69,12 +67,7 @@ def summing(product: Matrices, is_precise: bool = False) -> Summing:
         return Summing(f"{batched}rows", product.depth / _LANES)
     # With the vector first, some versions add in blocks instead. That is only better for a long sum.
     kernel = "rows" if product.depth <= _LANES * _XLA_BLOCK else "vector first"
-    return Summing(batched + kernel, max(product.depth / _LANES, in_blocks))
-
-
-def longest_block(product: Matrices) -> int:
-    """The most terms that this product adds without drifting."""
-    return _HARMLESS_DEPTH if summing(product).kernel == "matrices" else HARMLESS_CHAIN
+    return Summing(batched + kernel, max(product.depth / _LANES, min(product.depth, _XLA_BLOCK) / 4))
 
 
 def require_operands(x: TensorType, y: TensorType, precision: str) -> None:

@@ -258,7 +258,12 @@ class ScatterAdd(Op):
         return result
 
     def work(self, result: TensorType, x: TensorType, indices: TensorType, updates: TensorType, spec: str) -> Work:
-        return {"scattered": updates.size, "scattered_row": indices.size}
+        # On a GPU, the additions to one element wait for each other.
+        return {
+            "scattered": updates.size,
+            "scattered_row": indices.size,
+            "scattered_in_turn": updates.size / max(1, x.size),
+        }
 
     def summing(self, x: TensorType, indices: TensorType, updates: TensorType, spec: str, is_precise: bool) -> Summing:
         table, labels, _ = einsum.parse(spec)

@@ -77,6 +77,8 @@ class Region(NamedTuple):
 class Emitter(Protocol):
     """Writes MLIR at the current insertion point."""
 
+    target: str
+
     @property
     def type(self) -> TensorType:
         """That of the node being written."""

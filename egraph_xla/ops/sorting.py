@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from egraph_xla.ir.dtypes import DTYPES, is_float
-from egraph_xla.ir.types import Array, TensorType
+from egraph_xla.ir.dtypes import DTYPES, integer_range, is_float
+from egraph_xla.ir.types import Array, Literal, TensorType
 from egraph_xla.ops.record import OPS, Op, Trait, define, require, require_axes
 from egraph_xla.ops.services import Draw, Emitter, Region, Site, Unmodelled, Value, counts_along, need
 from egraph_xla.ops.values import widened
@@ -23,6 +23,14 @@ def _require_order(x: TensorType, axis: int) -> None:
 
 def _sorting_work(x: TensorType, axis: int, weight: float = 1) -> Work:
     return {"sort_step": weight * x.size * math.log2(max(2, x.shape[axis]))}
+
+
+def _in_total_order(out: Emitter, x: Value) -> Value:
+    """Integers that are ordered as these floats are in IEEE total order."""
+    whole = TensorType(f"s{DTYPES[out.type_of(x).dtype].bits}", out.type_of(x).shape)
+    zero, top = (out.emit("Constant", [], Literal.splat(n, whole)) for n in (0, integer_range(whole.dtype)[1]))
+    bits = out.emit("BitcastConvert", [x], whole.dtype)
+    return out.emit("Select", [out.emit("Compare", [bits, zero], "LT"), out.emit("Xor", [bits, top]), bits])
 
 
 class _Sorting(Op):
@@ -204,6 +212,9 @@ class ArgTopK(TopK):
         raise Unmodelled
 
     def write(self, out: Emitter, x: Value, k: int) -> Value:
+        dtype = out.type_of(x).dtype
+        if out.target == "gpu" and is_float(dtype):  # whose kernel for floats misplaces NaN
+            x = _in_total_order(out, x if DTYPES[dtype].bits >= 32 else out.emit("Convert", [x], "f32"))
         return out.emit("TopK", [x], k)[1]
 
     def example(self, draw: Draw, x: Any) -> Any:

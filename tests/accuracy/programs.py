@@ -109,6 +109,8 @@ LONG_SUMS = {
     "weighted batch": (lambda x, w: (x * w[..., None]).sum(1), "2,P,4 2,P"),
     "second moments": (lambda x: (x[:, :, None] * x[:, None]).sum(0), "L,3"),
     "wide second moments": (lambda x, y: (x[:, :, None] * y[:, None]).sum(0), "P,8 P,9"),
+    "product by broadcasting": (lambda a, b: (a[:, :, None] * b[None]).sum(1), "64,P P,9"),
+    "square product by broadcasting": (lambda a, b: (a[:, :, None] * b[None]).sum(1), "64,M M,M"),
     "sum of sums": (lambda x: x.sum(1).sum(0), "L,3,2"),
     "transposed sum": (lambda x: x.T.sum(1), "L,4"),
     "one column of a product": (lambda x, y: (x.T @ y)[:, 0], "L,8 L,8"),

@@ -13,7 +13,13 @@ SLICE = (
     *("shared operand", "repeated heads", "edges", "one element", "constant identity", "identity for each", "copies"),
     *("trace", "two reciprocals", "reciprocals on a diagonal", "weighted columns", "sum of sums", "histogram"),
     *("dilated gradient", "weighted norms", "bins of stacked widths", "rounding by a constant", "largest few"),
-    *("power 8.0", "power of a magnitude", "part of a quotient", "transposed identities"),
+    *(
+        "power 8.0",
+        "power of a magnitude",
+        "part of a quotient",
+        "transposed identities",
+        "square product by broadcasting",
+    ),
 )
 
 

@@ -1,5 +1,7 @@
 """Whole idioms, as JAX and TensorFlow write them, come out right and in the form expected."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -57,6 +59,12 @@ def test_a_dot_made_from_multiplies_has_the_highest_precision():
     result = optimized(lambda a, g: ((a[:, :, None] * g[:, None]) ** 2).sum(0), A, B)
     assert ops(result.stablehlo)["dot_general"] == 1
     assert "DEFAULT" not in result.stablehlo
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"])
+def test_a_product_written_with_broadcasts_is_a_dot(target):
+    result = optimized(lambda a, b: (a[:, :, None] * b).sum(1), normal(256, 600), normal(600, 256), target=target)
+    assert ops(result.stablehlo) == {"dot_general": 1}
 
 
 def test_a_product_that_is_needed_anyway_is_reused():
@@ -122,6 +130,14 @@ def test_one_end_of_a_sort_keeps_ties_and_nan(function):
     x = np.round(normal(6, 500))
     x[1, 7], x[2, 9], x[3], x[4, :498] = np.nan, -np.nan, np.where(x[3] > 0, 0.0, -0.0), np.nan
     assert "sort" not in ops(optimized(function, x, numerics="exact").stablehlo)
+
+
+def test_a_top_k_for_a_gpu_compares_integers(tmp_path):
+    x = np.round(normal(6, 500))
+    x[1, 7], x[2, 9], x[3] = np.nan, -np.nan, np.where(x[3] > 0, 0.0, -0.0)
+    (tmp_path / "costs.json").write_text('{"format": 1, "nanoseconds": {"sort_step": 100}}')
+    result = optimized(lambda x: jnp.argsort(x)[:, -4:], x, target="gpu", costs=tmp_path / "costs.json")
+    assert re.search(r"top_k.*: tensor<6x500xi32>", result.stablehlo)
 
 
 @pytest.mark.parametrize("reduce", [jnp.max, jnp.min])

@@ -20,7 +20,7 @@ from egraph_xla.language.helpers.builders import (
 )
 from egraph_xla.language.helpers.registry import helper
 from egraph_xla.language.terms import Term, make
-from egraph_xla.ops.dots import HARMLESS_CHAIN, PRECISIONS, as_matrices, longest_block, summing
+from egraph_xla.ops.dots import HARMLESS_CHAIN, PRECISIONS, as_matrices, summing
 
 
 @helper()
@@ -100,8 +100,7 @@ def _in_blocks(dot: Term) -> Term:
     sizes = _sizes(larger, smaller)
     depth = math.prod(sizes[label] for label in summed)
     # A block that divides the sum saves cutting the operands, which copies them.
-    longest = longest_block(as_matrices(dot.attrs[0], *(arg.type.shape for arg in dot.args)))
-    block = next((size for size in range(longest, longest // 4, -1) if depth % size == 0), longest)
+    block = next((size for size in range(HARMLESS_CHAIN, 15, -1) if depth % size == 0), HARMLESS_CHAIN)
 
     def part(start: int, count: int, length: int) -> Term:
         sides = []
