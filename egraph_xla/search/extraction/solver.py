@@ -15,7 +15,7 @@ from egraph_xla.search.extraction.problem import Option
 # Slots that every choice needs are looked for this far below each slot.
 _HORIZON = 8192
 _BATCH = 1500  # slots handed to HiGHS at once, where the pieces are small
-_LARGEST_RELAXED, _LARGEST_EXACT = 20_000, 300  # slots in a piece
+_LARGEST_RELAXED, _LARGEST_EXACT = 20_000, 400  # slots in a piece
 _MOST_EXACT = 12  # pieces, beyond one in a hundred
 
 
