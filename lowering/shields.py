@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from egraph_xla.ir.dtypes import DTYPES, is_inexact, preserves_values, real_part, special_values
-from egraph_xla.ir.graph import CAPTURE, FLOATING, Graph, GraphBuilder, Node
+from egraph_xla.ir.graph import CAPTURE, FLOATING, Graph, GraphBuilder, Node, behind
 from egraph_xla.ir.types import Literal, Shape
 from egraph_xla.ops import OPS, Trait, infer, ops_with
 
@@ -95,9 +95,7 @@ class _Pairs:
                 yield at, f"{_REGROUPED[node.op]} with constants"
 
     def _behind(self, index: int, views: Sequence[str]) -> Node:
-        while self._nodes[index].op in views:
-            index = self._nodes[index].args[0]
-        return self._nodes[index]
+        return self._nodes[behind(self._nodes, index, views)]
 
     def _is_mask(self, index: int) -> bool:
         node = self._behind(index, ("BroadcastInDim", *self._views))

@@ -9,7 +9,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 from egraph_xla.costs.fusion import KERNELS
 from egraph_xla.ir.dtypes import DTYPES, integer_range
-from egraph_xla.ir.graph import OPAQUE, RESULT, STRUCTURAL, Graph, Node
+from egraph_xla.ir.graph import OPAQUE, RESULT, STRUCTURAL, Graph, Node, behind
 from egraph_xla.lowering.emitter import Emitter
 from egraph_xla.mlir.attributes import tensor_type
 from egraph_xla.ops import OPS, Trait, ops_with
@@ -67,7 +67,7 @@ def updates_to_store(graph: Graph) -> dict[int, int]:
     moves a reshape of the result to there (49176). Storing the new values first keeps them out of that kernel.
     """
     nodes = graph.nodes
-    reshaped = {_base(nodes, index) for index, node in enumerate(nodes) if node.op in _FREE_IN_MEMORY}
+    reshaped = {behind(nodes, index, _FREE_IN_MEMORY) for index, node in enumerate(nodes) if node.op in _FREE_IN_MEMORY}
     reshaped |= {nodes[index].args[0] for index in reshaped if nodes[index].op == RESULT}
     found: dict[int, int] = {}
     for index, node in enumerate(nodes):
@@ -75,14 +75,8 @@ def updates_to_store(graph: Graph) -> dict[int, int]:
         is_update = node.op == OPAQUE and node.attrs[1].name == "stablehlo.dynamic_update_slice"
         at = 2 if is_scatter or node.op == "ScatterAdd" else 1 if is_update or node.op == "DynamicUpdateSlice" else 0
         if at and (index in reshaped or nodes[node.args[0]].op in _FREE_IN_MEMORY):
-            found |= {index: at} if _reads(nodes, node.args[at], _base(nodes, node.args[0])) else {}
+            found |= {index: at} if _reads(nodes, node.args[at], behind(nodes, node.args[0], _FREE_IN_MEMORY)) else {}
     return found
-
-
-def _base(nodes: Sequence[Node], index: int) -> int:
-    while nodes[index].op in _FREE_IN_MEMORY:
-        index = nodes[index].args[0]
-    return index
 
 
 def _reads(nodes: Sequence[Node], index: int, array: int) -> bool:

@@ -5,7 +5,7 @@ That is what moves invariant work out of loops. Branches and all other regions a
 outer values enter them through a Capture, which pins whatever is computed from it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -87,6 +87,13 @@ class Graph:
 
 def innermost(scopes: Iterable[int]) -> int:
     return max(scopes, default=FLOATING)
+
+
+def behind(nodes: Sequence[Node], index: int, ops: Collection[str]) -> int:
+    """The first node that is none of `ops`, going from `index` through first operands."""
+    while nodes[index].op in ops:
+        index = nodes[index].args[0]
+    return index
 
 
 class GraphBuilder:
