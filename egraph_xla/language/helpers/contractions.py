@@ -141,7 +141,14 @@ def contract_last_first(
     x: Term, x_labels: Labels, y: Term, y_labels: Labels, z: Term, z_labels: Labels, result: Labels, precision: str
 ) -> Term:
     """The einsum of three terms as x (y z)."""
-    needed = x_labels + result
+    pair = contract_pair(y, y_labels, z, z_labels, x_labels + result, precision)
+    return contract(x, x_labels, *pair, result, precision)
+
+
+def contract_pair(
+    y: Term, y_labels: Labels, z: Term, z_labels: Labels, needed: Labels, precision: str
+) -> tuple[Term, Labels]:
+    """The product that keeps the `needed` labels, and its own labels."""
     # One layout for each pair, however it is reached, so that a chain has one class for each sub-chain.
     (y, y_labels), (z, z_labels) = sorted(
         [(y, y_labels), (z, z_labels)],
@@ -151,7 +158,7 @@ def contract_last_first(
     if not einsum.without(einsum.among(y_labels, z_labels), needed):
         order = y_labels if set(order) == set(y_labels) else z_labels if set(order) == set(z_labels) else order
     middle = einsum.among(order, needed)
-    return contract(x, x_labels, contract(y, y_labels, z, z_labels, middle, precision), middle, result, precision)
+    return contract(y, y_labels, z, z_labels, middle, precision), middle
 
 
 @helper()

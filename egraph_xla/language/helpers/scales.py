@@ -2,6 +2,7 @@
 
 from egraph_xla.ir import einsum
 from egraph_xla.language.helpers.builders import Labels, arrange, convert, reduce_, widen
+from egraph_xla.language.helpers.contractions import contract, contract_pair
 from egraph_xla.language.helpers.factors import behind_views
 from egraph_xla.language.helpers.registry import helper
 from egraph_xla.language.terms import Term, make
@@ -33,6 +34,23 @@ def scaled_up(x: Term, labels: Labels, scale: tuple[Term, Labels]) -> Term:
 def scaled_down(x: Term, labels: Labels, scale: tuple[Term, Labels]) -> Term:
     """`x` over a result of `scale-of`."""
     return scaled_up(x, labels, (make("Divide", 1, scale[0]), scale[1]))
+
+
+@helper()
+def contract_last_first_scaled(
+    x: Term, x_labels: Labels, y: Term, y_labels: Labels, z: Term, z_labels: Labels, result: Labels, precision: str
+) -> Term:
+    """`contract-last-first` with `z` brought near 1, so that `y z` stays in range."""
+    scale, own = scale_of(z, z_labels, result)
+    pair, middle = contract_pair(
+        y, y_labels, scaled_down(z, z_labels, (scale, own)), z_labels, x_labels + result, precision
+    )
+    # With a small `z` scaled up, the whole is `x y` times the length of a sum, which could overflow. So that much of
+    # the scale is given back at once.
+    terms = z.type.size // scale.type.size
+    early = make("Minimum", make("Maximum", scale, 2.0 ** -(terms.bit_length() + 1)), 1)
+    whole = contract(x, x_labels, scaled_up(pair, middle, (early, own)), middle, result, precision)
+    return scaled_up(whole, result, (make("Divide", scale, early), own))
 
 
 @helper()
