@@ -45,7 +45,7 @@ def optimize(
     *,
     disable: str | Iterable[str] = (),
     enable: str | Iterable[str] = (),
-    tune: bool = False,
+    tune: bool | None = None,
     tune_budget: float = TUNE_BUDGET,
     inputs: PathLike | Sequence[Any] | None = None,
     costs: PathLike | None = None,
@@ -54,6 +54,8 @@ def optimize(
     strict: bool = False,
 ) -> Result:
     """Optimizes program text, bytes, a `Path`, or a JAX `Lowered` or `Exported`.
+
+    Timings on the target device decide what is kept. `tune=True` searches longer; `tune=False` runs nothing.
 
     Raises InputError or RuleError for bad input. If the optimizer itself fails, the result is the input
     and `report.fallback` says why; with `strict` an OptimizationError is raised instead.

@@ -8,23 +8,20 @@ from functools import partial
 
 from jaxlib.mlir import ir
 
-from egraph_xla.costs.drift import asks_for_precision
 from egraph_xla.costs.model import CostModel
 from egraph_xla.errors import OptimizationError
 from egraph_xla.ir.graph import NO_ORIGIN, OPAQUE, STRUCTURAL, Graph
 from egraph_xla.ir.types import Array
-from egraph_xla.lowering.function import write_module
-from egraph_xla.lowering.shields import shielded
-from egraph_xla.lowering.workarounds import with_plain_vector_products
-from egraph_xla.measuring.communication import best_without_more_communication
-from egraph_xla.measuring.tuner import Candidate, tune
+from egraph_xla.measuring.communication import without_more_communication
+from egraph_xla.measuring.decider import decide
+from egraph_xla.measuring.remembering import remembered
+from egraph_xla.measuring.subject import Decided, Subject
 from egraph_xla.mlir.locations import Origin, source_line
 from egraph_xla.mlir.program import Program
 from egraph_xla.readers.function import read_function
 from egraph_xla.report import Change, Report
-from egraph_xla.search.outcome import Outcome, Variation
+from egraph_xla.search.outcome import CUT_SHORT, Difference, Outcome
 from egraph_xla.search.settings import Settings
-from egraph_xla.search.supervisor import run_search
 from egraph_xla.system.pools import SEARCHERS
 from egraph_xla.system.progress import progress_bar, show_step
 
@@ -40,15 +37,20 @@ class Optimized:
 
 
 def optimize_program(
-    program: Program, settings: Settings, inputs: Sequence[Array] | None = None, strict: bool = False
+    program: Program,
+    settings: Settings,
+    inputs: Sequence[Array] | None = None,
+    strict: bool = False,
+    always_remember: bool = False,
 ) -> Optimized:
     """Leaves `program` as it is, and hands it back with the reason if anything goes wrong."""
     started = time.monotonic()
     result = Optimized(program, Report(program.name, settings.numerics, settings.target, warnings=[*program.warnings]))
+    deadline = started + settings.time_limit + settings.tune_budget
     SEARCHERS.warm_up()
     try:
         with program.module.context, ir.Location.unknown():
-            _optimize(result, settings, inputs, started + settings.time_limit + settings.tune_budget)
+            _optimize(result, settings, inputs, deadline, always_remember or settings.measures)
     except Exception as error:
         reason = str(error) if isinstance(error, OptimizationError) else f"{type(error).__name__}: {error}"
         reason = reason.removeprefix("WorkerFailure: ")[:1000]
@@ -60,32 +62,26 @@ def optimize_program(
     return result
 
 
-def _optimize(result: Optimized, settings: Settings, inputs: Sequence[Array] | None, deadline: float) -> None:
-    program, started = result.program, time.monotonic()
+def _optimize(
+    result: Optimized, settings: Settings, inputs: Sequence[Array] | None, deadline: float, remember: bool
+) -> None:
+    program, report, started = result.program, result.report, time.monotonic()
     graph, origins = read_function(program.entry, program.module, program.count("partitions") > 1, deadline)
     result.graph = graph
     deadline -= _WRITING_PER_READING * (time.monotonic() - started)
-
-    def search(variation: Variation) -> Candidate:
-        with progress_bar(f"optimizing {program.name}") as bar:
-            outcome = run_search(graph, settings, variation, deadline, partial(show_step, bar))
-        return Candidate(lowered(outcome.graph, graph, origins, program, settings), outcome, variation)
-
-    best = search(Variation())
-    if any(scope.partitioned for scope in graph.scopes):
-        best = best_without_more_communication(program, best, search, result.report)
-    if settings.tune_budget:
-        best = tune(program, graph, best, search, settings, inputs, result.report)
-    result.program, result.outcome = best.program, best.outcome
-    _fill_report(result.report, graph, origins, best.outcome, CostModel(settings.constants))
+    with progress_bar(f"optimizing {program.name}") as bar:
+        subject = Subject(program, graph, origins, settings, inputs, deadline, partial(show_step, bar))
+        decided, report.cached = remembered(subject, _decide) if remember else (_decide(subject), False)
+    result.outcome = decided.outcome
+    result.program = program if decided.is_input else subject.lowered(decided.outcome.graph)
+    report.decided_by, report.tuning = decided.by, decided.log
+    report.warnings += decided.warnings
+    _fill_report(report, graph, origins, decided.outcome, CostModel(settings.constants))
 
 
-def lowered(found: Graph, source: Graph, origins: Sequence[Origin], program: Program, settings: Settings) -> Program:
-    """`program`, which was read as `source`, with `found` as its body."""
-    if settings.target == "cpu" and not asks_for_precision(source):
-        found = with_plain_vector_products(found)
-    found = found if settings.numerics == "fast" else shielded(found, source, settings.numerics == "exact")
-    return replace(program, module=write_module(found, origins, program.entry, program.module, settings.target))
+def _decide(subject: Subject) -> Decided:
+    is_sharded = any(scope.partitioned for scope in subject.graph.scopes)
+    return without_more_communication(subject, decide) if is_sharded else decide(subject)
 
 
 def _count_ops(graph: Graph) -> int:
@@ -99,21 +95,17 @@ def _fill_report(report: Report, graph: Graph, origins: Sequence[Origin], outcom
     report.work_before, report.work_after = outcome.work
     report.predicted_seconds_before, report.predicted_seconds_after = (model.price(work) / 1e9 for work in outcome.work)
     report.rules = outcome.rules
-    report.changes = [
-        Change(
-            report.name if change.origin == NO_ORIGIN else source_line(origins[change.origin], report.name),
-            change.summary,
-            list(change.rules),
-            change.nanoseconds[0] / 1e9,
-            change.nanoseconds[1] / 1e9,
-            *change.flops,
-        )
-        for change in outcome.differences
-    ]
+
+    def located(difference: Difference) -> Change:
+        known = difference.origin != NO_ORIGIN
+        source = source_line(origins[difference.origin], report.name) if known else report.name
+        return replace(difference.change, source=source)
+
+    report.changes, report.declined = (list(map(located, own)) for own in (outcome.differences, outcome.declined))
     report.warnings += [
         f"{r.file}: rule `{r.name}` was left out: {r.detail}" for r in outcome.rules if r.status == "failed"
     ]
-    if outcome.stop_reason in ("time limit", "memory limit", "crash"):
+    if outcome.stop_reason in CUT_SHORT:
         report.warnings.append(
             f"the search ended early ({outcome.stop_reason}); this is the best program found by then"
         )

@@ -3,9 +3,25 @@
 import dataclasses
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 FORMAT = 1
+
+_LISTS_OF_CHANGES = ("changes", "declined")
+
+# Why a change was made (the first three), or why it was not.
+Verdict = Literal[
+    "plain",
+    "predicted",
+    "measured",
+    "lost on cost",
+    "measured slower",
+    "no clear gain",
+    "not timed",
+    "refused for memory",
+    "refused for compile time",
+    "other results",
+]
 
 
 @dataclass(frozen=True)
@@ -19,13 +35,15 @@ class Change:
     seconds_after: float
     flops_before: float
     flops_after: float
+    verdict: Verdict | None = None
+    measured_speedup: float | None = None  # of a cut-out around it
 
 
 @dataclass(frozen=True)
 class RuleReport:
     name: str
     file: str
-    status: str  # "used", "lost on cost", "not worth it", "stopped by a limit", "never matched" or "failed"
+    status: str  # "used", "not worth it", "stopped by a limit", "never matched", "failed", or a Verdict against it
     matches: int  # of its pattern and its guards
     seconds: float
     detail: str  # which guards refused it, or why it failed
@@ -54,13 +72,19 @@ class Report:
     tuning: dict[str, Any] | None = None
     format: int = FORMAT
     opaque_ops: dict[str, int] = field(default_factory=dict)  # how many of each op no rule could see into
+    decided_by: str = "model"  # or "measurement"
+    declined: list[Change] = field(default_factory=list)  # proposed, and not made
 
     def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self), indent=1) + "\n"
+        fields = dataclasses.asdict(self)
+        for name in _LISTS_OF_CHANGES:
+            fields[name] = [{key: value for key, value in c.items() if value is not None} for c in fields[name]]
+        return json.dumps(fields, indent=1) + "\n"
 
     @staticmethod
     def from_json(text: str | bytes) -> "Report":
         fields = json.loads(text)
-        fields["changes"] = [Change(**change) for change in fields["changes"]]
+        for name in _LISTS_OF_CHANGES:
+            fields[name] = [Change(**change) for change in fields.get(name, ())]
         fields["rules"] = [RuleReport(**rule) for rule in fields["rules"]]
         return Report(**fields)

@@ -10,7 +10,7 @@ def main() -> None:
     results = {}
     for name in options.only:
         program, inputs = workloads.lowered(name, options.target)
-        report = egraph_xla.optimize(program, target=options.target).report
+        report = egraph_xla.optimize(program, target=options.target, tune=False).report
         used = {rule for change in report.changes for rule in change.rules}
         for file in ["", *sorted({rule.file.split(":")[0] for rule in report.rules if rule.name in used})]:
             timed = egraph_xla.bench(program, inputs=inputs, target=options.target, disable=file or (), float64=False)

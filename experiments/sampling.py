@@ -16,8 +16,9 @@ import jax
 from egraph_xla.ir.types import Array
 from egraph_xla.lowering.runtime import Executable, device_for, to_device
 from egraph_xla.measuring.accuracy import relative_error, tolerance
-from egraph_xla.measuring.device import describe, made_up_arguments
+from egraph_xla.measuring.device import describe
 from egraph_xla.measuring.session import runnable_text
+from egraph_xla.measuring.whole_worker import made_up_arguments
 from egraph_xla.options import TARGETS
 from egraph_xla.pipeline import optimize_program
 from egraph_xla.readers.arguments import argument_types
@@ -71,7 +72,7 @@ def _prepare(threads: ThreadPoolExecutor, subject: Subject, target: str) -> Futu
     program, forms = load(subject.source), list[_Form]()
     for chooser in TARGETS:
         costs = Path(str(resources.files("egraph_xla.costs") / f"{chooser}.json"))
-        optimized = optimize_program(program, make_settings(target=target, costs=costs), strict=True)
+        optimized = optimize_program(program, make_settings(target=target, costs=costs, tune=False), strict=True)
         forms = forms or [_Form("written", optimized.report.work_before, runnable_text(program))]
         if all(form.work != optimized.report.work_after for form in forms):
             forms.append(_Form(f"for the {chooser}", optimized.report.work_after, runnable_text(optimized.program)))

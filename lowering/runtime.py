@@ -25,16 +25,21 @@ def to_device(arrays: Sequence[Array], device: Any) -> list[Any]:
 
 
 class Executable:
-    def __init__(self, module: str | bytes, device: Any) -> None:
-        xla.bind_lapack()
+    def __init__(self, module: str | bytes, device: Any, disabled_passes: str = "") -> None:
+        if isinstance(module, bytes) or "lapack" in module:
+            xla.bind_lapack()
         started = time.perf_counter()
-        self._compiled = xla.compile_module(module, [device])
+        self._compiled = xla.compile_module(module, [device], disabled_passes=disabled_passes)
         self.compile_seconds = time.perf_counter() - started
 
     @property
     def peak_bytes(self) -> int:
         memory = self._compiled.get_compiled_memory_stats()
         return int(memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes)
+
+    @property
+    def temporary_bytes(self) -> int:
+        return int(self._compiled.get_compiled_memory_stats().temp_size_in_bytes)
 
     def results(self, arguments: Sequence[Any]) -> list[Array]:
         with jax.enable_x64():

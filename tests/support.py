@@ -1,3 +1,4 @@
+import functools
 import re
 import subprocess
 import sys
@@ -58,9 +59,14 @@ def assert_close(actual, expected, tolerance=1e-4):
             np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale)
 
 
-def optimized(function, *args, tolerance=1e-4, **options):
+# No test may depend on which form a timing picks.
+optimize = functools.partial(egraph_xla.optimize, tune=False)
+jit = functools.partial(egraph_xla.jit, tune=False)
+
+
+def optimized(function, *args, tolerance=1e-4, tune=False, **options):
     """The result of optimizing `function`, after checking its values against op-by-op execution."""
-    result = egraph_xla.optimize(lower(function, *args), strict=True, **options)
+    result = egraph_xla.optimize(lower(function, *args), strict=True, tune=tune, **options)
     assert result.report.warnings == []
     with jax.disable_jit(), jax.default_device(jax.devices("cpu")[0]):
         expected = function(*jax.tree.map(jax.numpy.asarray, args))

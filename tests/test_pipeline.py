@@ -18,6 +18,7 @@ from tests.support import (
     lower,
     normal,
     ops,
+    optimize,
     optimized,
     used_rules,
     write_rule,
@@ -115,7 +116,7 @@ def test_effects_and_attributes_survive_in_order():
       {calls}
       %z = stablehlo.convert %y {{mhlo.sharding = "{{replicated}}"}} : tensor<2xf32>
       return %z : tensor<2xf32> }} }}"""
-    output = egraph_xla.optimize(text, strict=True).stablehlo
+    output = optimize(text, strict=True).stablehlo
     assert re.findall(r'@effect(\d)\(%arg0\) \{backend_config = "\1"', output) == ["2", "1", "2"]
     assert all(word in output for word in ("my.flag = 3", "my.arg", "my.result", "{replicated}"))
     assert "negate" not in output
@@ -130,7 +131,7 @@ def test_a_rule_that_changes_a_shape_is_left_out_and_named(tmp_path):
         tmp_path,
         '(rewrite (DotGeneral x y _ _) y :when ((!= (shape x) (shape y))) :name "fine")\n(rewrite (Tanh x) (Reduce x Add [0]) :name "bad")',
     )
-    result = egraph_xla.optimize(lower(jnp.tanh, normal(3)), rules=[path])
+    result = optimize(lower(jnp.tanh, normal(3)), rules=[path])
     assert result.report.fallback is None
     assert "`bad`" in result.report.warnings[0]
 
@@ -140,13 +141,13 @@ def test_rules_switch_by_name_and_by_file():
         assert optimized(chain, *CHAIN, disable=disable).report.changes == []
     assert used_rules(optimized(chain, *CHAIN, disable="*", enable=["regroup-products"]).report) == {"regroup-products"}
     with pytest.raises(egraph_xla.RuleError, match="did you mean `regroup-products`"):
-        egraph_xla.optimize(lower(chain, *CHAIN), disable="regroup-product")
+        optimize(lower(chain, *CHAIN), disable="regroup-product")
 
 
 def test_a_users_folder_has_tiers(tmp_path):
     write_rule(tmp_path, '(rewrite (Sine x) x :name "small-angle")', "fast")
     for numerics, count in (("standard", 1), ("fast", 0)):
-        result = egraph_xla.optimize(lower(jnp.sin, normal(3)), numerics=numerics, rules=[tmp_path / "rules"])
+        result = optimize(lower(jnp.sin, normal(3)), numerics=numerics, rules=[tmp_path / "rules"])
         assert ops(result.stablehlo)["sine"] == count
 
 
@@ -156,7 +157,7 @@ def test_costs_come_from_a_file(tmp_path):
     assert optimized(chain, *CHAIN, costs=costs).report.changes == []
     costs.write_text("[]")
     with pytest.raises(egraph_xla.InputError, match=r"costs\.json"):
-        egraph_xla.optimize(lower(chain, *CHAIN), costs=costs)
+        optimize(lower(chain, *CHAIN), costs=costs)
 
 
 def test_output_is_the_same_for_any_hash_seed(tmp_path):

@@ -8,7 +8,9 @@ from statistics import median
 from typing import Any
 
 from egraph_xla.errors import Error
-from egraph_xla.measuring.session import Session, ratio, runnable_text
+from egraph_xla.measuring.device import Device, describe
+from egraph_xla.measuring.session import Session, runnable_text
+from egraph_xla.measuring.timing import ratio
 from egraph_xla.measuring.versions import versions
 from egraph_xla.mlir.program import Program
 from egraph_xla.pipeline import optimize_program
@@ -73,7 +75,9 @@ def bench(
     else:
         other = load(against)
     try:
-        with Session(program, settings.target, arguments, settings.time_limit, settings.memory_limit).open() as session:
+        measurement.device = describe(settings.target)
+        with Device(settings.target, settings.memory_limit) as device:
+            session = Session(program, device, arguments, settings.time_limit)
             _measure(measurement, session, other, rounds, seconds, float64)
     except Error as error:
         measurement.status, measurement.detail = "failed", f"cannot be run: {str(error)[:500]}"
@@ -81,12 +85,13 @@ def bench(
 
 
 def _measure(m: Measurement, session: Session, other: Program, rounds: int, seconds: float, float64: bool) -> None:
-    m.device = session.describe()
     if float64:
         session.compute_in_float64()
-    before, after = session.load("input"), session.load("other", runnable_text(other))
-    m.compile_seconds_before, m.peak_bytes_before, _, m.float64_error_before, _ = before
-    m.compile_seconds_after, m.peak_bytes_after, m.error, m.float64_error_after, _ = after
+    session.add("other", runnable_text(other))
+    m.compile_seconds_before, m.peak_bytes_before, _ = session.compile("input")
+    m.compile_seconds_after, m.peak_bytes_after, _ = session.compile("other")
+    before, after = session.check("input"), session.check("other")
+    m.float64_error_before, (m.error, m.float64_error_after, _) = before.error_against_float64, after
     times, other_times, times_again = session.race(["input", "other", "input"], rounds, seconds)
     m.seconds_before, m.seconds_after = median(times), median(other_times)
     m.speedup, m.speedup_low, m.speedup_high = ratio(times, other_times)

@@ -43,7 +43,11 @@ def _optimizer_options() -> argparse.ArgumentParser:
     parser.add_argument(
         "--rules", action="append", default=[], type=Path, metavar="PATH", help="a rule file or folder to add"
     )
-    parser.add_argument("--tune", action="store_true", help="let timings on the device choose")
+    parser.add_argument(
+        "--tune",
+        action=argparse.BooleanOptionalAction,
+        help="search longer; or with --no-tune, run nothing and let the cost model decide (default: short timings)",
+    )
     parser.add_argument("--tune-budget", type=_positive, metavar="SECONDS", help=f"default: {TUNE_BUDGET:g}")
     parser.add_argument(
         "--inputs", type=Path, metavar="FILE.npz", help="arguments to run with, from numpy.savez(file, *arguments)"

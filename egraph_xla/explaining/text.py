@@ -1,10 +1,11 @@
 """A report as lines of text."""
 
 from collections.abc import Sequence
+from typing import get_args
 
-from egraph_xla.report import Change, Report
+from egraph_xla.report import Change, Report, Verdict
 
-_STATUS_ORDER = ("failed", "stopped by a limit", "used", "lost on cost", "not worth it", "never matched")
+_STATUS_ORDER = ("failed", "stopped by a limit", "used", *get_args(Verdict), "not worth it", "never matched")
 
 
 def with_prefix(amount: float, unit: str) -> str:
@@ -29,23 +30,35 @@ def summary(report: Report) -> str:
         f"{report.name}: {len(report.changes)} changes, {report.ops_before} ops to {report.ops_after}, predicted "
         f"{before} to {after}; stopped after {report.rounds} rounds ({report.stop_reason}) in {report.seconds:.1f} s"
     ]
-    if report.tuning and report.tuning["measured"]:
-        lines.append(
-            f"tuned on {report.tuning['device']}: {report.tuning['winner']} won at {report.tuning['speedup']:.2f}x"
-        )
-    return "\n".join([*lines, *(f"warning: {warning}" for warning in report.warnings)])
+    return "\n".join([*lines, basis(report), *(f"warning: {warning}" for warning in report.warnings)])
+
+
+def basis(report: Report) -> str:
+    """How the result was decided on."""
+    log = report.tuning or {}
+    if log.get("measured") and log["winner"] == "input":
+        return f"measured on {log['device']}: nothing was faster, so this is the input as it came"
+    if log.get("measured"):
+        return f"measured on {log['device']}: {log['speedup']:.2f}x as a whole, on {log['inputs']} arguments"
+    reason = f" ({log['reason']})" if "reason" in log else ""
+    if report.decided_by == "measurement":
+        return f"measured on {log['device']} in cut-outs, and not as a whole{reason}"
+    return f"nothing was measured: the cost model decided alone{reason}"
 
 
 def change_line(change: Change) -> str:
     what = change.summary.split(". ")[0].rstrip(".") or "rewritten"
     flops = f"{with_prefix(change.flops_before, 'FLOP')} to {with_prefix(change.flops_after, 'FLOP')}"
-    saving = with_prefix(change.seconds_before - change.seconds_after, "s")
+    effect = f"predicted to save {with_prefix(change.seconds_before - change.seconds_after, 's')}"
+    if change.measured_speedup is not None:
+        effect = f"measured {change.measured_speedup:.2f}x on a cut-out"
     rules = ", ".join(change.rules[:4]) + (", ..." if len(change.rules) > 4 else "")
-    return f"{change.source}: {what[0].lower()}{what[1:]}, {flops}, should save {saving} [{rules}]"
+    return f"{change.source}: {what[0].lower()}{what[1:]}, {flops}, {effect} [{rules}]"
 
 
 def changes(report: Report) -> str:
-    return "\n".join(map(change_line, report.changes)) or "Nothing changed."
+    made = list(map(change_line, report.changes)) or ["Nothing changed."]
+    return "\n".join([*made, *(f"not made ({change.verdict}): {change_line(change)}" for change in report.declined)])
 
 
 def opaque_ops(report: Report) -> str:

@@ -29,7 +29,7 @@ def jit(
     rules: PathLike | Iterable[PathLike] | None = (),
     disable: str | Iterable[str] = (),
     enable: str | Iterable[str] = (),
-    tune: bool = False,
+    tune: bool | None = None,
     tune_budget: float = TUNE_BUDGET,
     costs: PathLike | None = None,
     time_limit: float = TIME_LIMIT,

@@ -3,15 +3,15 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
 
 import jax
 
+from egraph_xla.costs.model import CostModel
 from egraph_xla.lowering.formats import bytecode, runnable_copy
-from egraph_xla.measuring.tuner import Candidate, Search
+from egraph_xla.measuring.subject import Decided, Subject
 from egraph_xla.mlir import xla
-from egraph_xla.mlir.program import Program
-from egraph_xla.report import Report
-from egraph_xla.search.outcome import Variation
 from egraph_xla.system.worker import Worker, WorkerFailure
 
 _MOST_DEVICES = 64
@@ -23,13 +23,14 @@ _COLLECTIVE = re.compile(
 )
 
 
-def best_without_more_communication(program: Program, local: Candidate, search: Search, report: Report) -> Candidate:
-    """`local` holds only rewrites that are local under any sharding. Others must prove so under this one."""
+def without_more_communication(subject: Subject, decide: Callable[[Subject], Decided]) -> Decided:
+    """Rewrites that are local under any sharding are safe. Others must prove so under this one."""
+    program, local = subject.program, decide(subject)
     devices = program.count("partitions") * program.count("replicas")
     if not program.has_all_shardings or devices > _MOST_DEVICES or len(local.outcome.graph.nodes) > _MOST_OPS:
         return local
-    free = search(Variation(may_communicate=True))
-    if free.outcome.nanoseconds > (1 - _WORTHWHILE) * local.outcome.nanoseconds:
+    free, model = decide(replace(subject, may_communicate=True)), CostModel(subject.settings.constants)
+    if model.price(free.outcome.work[1]) > (1 - _WORTHWHILE) * model.price(local.outcome.work[1]):
         return local
     worker = Worker(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=str(devices), XLA_FLAGS="")
     try:
@@ -37,13 +38,11 @@ def best_without_more_communication(program: Program, local: Candidate, search: 
             worker.call(
                 f"{__name__}:collectives", bytecode(runnable_copy(p)), program.count("replicas"), seconds=_SECONDS
             )
-            for p in (program, free.program)
+            for p in (program, subject.lowered(free.outcome.graph))
         )
     except WorkerFailure as failure:
-        report.warnings.append(
-            f"only local rewrites were made, since the partitioner could not check others: {failure}"[:300]
-        )
-        return local
+        warning = f"only local rewrites were made, since the partitioner could not check others: {failure}"
+        return local._replace(warnings=(*local.warnings, warning[:300]))
     finally:
         worker.stop()
     return free if after <= before else local

@@ -48,9 +48,13 @@ def hlo_proto_to_text(proto: bytes) -> str:
     return str(_hlo.XlaComputation(proto).as_hlo_module().to_string(options))
 
 
-def compile_module(module: str | bytes, devices: Sequence[Any], replicas: int = 1, shardy: bool = False) -> Any:
+def compile_module(
+    module: str | bytes, devices: Sequence[Any], replicas: int = 1, shardy: bool = False, disabled_passes: str = ""
+) -> Any:
     options = compiler.get_compile_options(replicas, len(devices) // replicas)
     options.executable_build_options.use_shardy_partitioner = shardy
+    if disabled_passes:
+        options.executable_build_options.debug_options.xla_disable_hlo_passes = disabled_passes
     return devices[0].client.compile_and_load(module, xla_client.DeviceList(tuple(devices)), options)
 
 

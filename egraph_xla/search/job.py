@@ -1,17 +1,18 @@
-"""From a graph to a cheaper graph: saturation, then extraction. This is what the worker process runs."""
+"""From a graph to patches that should speed it up: saturation, then extraction. The worker process runs this."""
 
 import gc
 import math
 from typing import NamedTuple
 
-from egraph_xla.costs.model import CostModel, total_work
+from egraph_xla.costs.model import CostModel
 from egraph_xla.ir.graph import Graph
 from egraph_xla.language.library import short_path
 from egraph_xla.language.rules import Rule
 from egraph_xla.report import RuleReport
+from egraph_xla.search.extraction.changes import patches_of
 from egraph_xla.search.extraction.extract import extract
 from egraph_xla.search.extraction.problem import Preferences
-from egraph_xla.search.outcome import Outcome, Variation
+from egraph_xla.search.outcome import Proposal, Variation
 from egraph_xla.search.saturation.applier import Limits, RuleRecord
 from egraph_xla.search.saturation.runner import Saturation, saturate
 from egraph_xla.search.settings import Settings
@@ -28,12 +29,12 @@ class _Saturated(NamedTuple):
     saturation: Saturation
 
 
-_kept_for_tuning: list[_Saturated] = []
+_kept_for_variations: list[_Saturated] = []
 
 
 def search(
     graph: Graph, settings: Settings, variation: Variation, deadline: float = math.inf, rounds: int | None = None
-) -> Outcome:
+) -> Proposal:
     # The e-graph is millions of long-lived objects and no garbage, so collecting meanwhile only costs time.
     collecting = gc.isenabled()
     gc.disable()
@@ -47,18 +48,18 @@ def search(
 
 
 def _saturate(graph: Graph, settings: Settings, deadline: float, rounds: int | None) -> Saturation:
-    if _kept_for_tuning and _kept_for_tuning[0][:2] == (graph, settings):
-        return _kept_for_tuning[0].saturation
+    if _kept_for_variations and _kept_for_variations[0][:2] == (graph, settings):
+        return _kept_for_variations[0].saturation
     limits = Limits.for_graph(graph)._replace(
         deadline=part_way(deadline, _ROUNDS_SHARE), final_deadline=part_way(deadline, _SATURATION_SHARE)
     )
     limits = limits if rounds is None else limits._replace(rounds=rounds)
     saturation = saturate(graph, settings.rules(), limits, CostModel(settings.constants), send_progress)
-    _kept_for_tuning[:] = [_Saturated(graph, settings, saturation)] if settings.tune_budget else []
+    _kept_for_variations[:] = [_Saturated(graph, settings, saturation)] if settings.measures else []
     return saturation
 
 
-def _extract(saturation: Saturation, settings: Settings, variation: Variation, deadline: float) -> Outcome:
+def _extract(saturation: Saturation, settings: Settings, variation: Variation, deadline: float) -> Proposal:
     egraph = saturation.egraph
     model = CostModel(settings.constants | dict(variation.constants))
     preferences = Preferences(
@@ -68,27 +69,22 @@ def _extract(saturation: Saturation, settings: Settings, variation: Variation, d
         numerics=settings.numerics,
         target=settings.target,
     )
-    graph, found, hurried = extract(egraph, model, preferences, deadline)
-    work = total_work(egraph.graph), total_work(graph)
-    used = {name for difference in found for name in difference.rules}
-    return Outcome(
-        graph=graph,
-        differences=found,
-        rules=[_rule_report(rule, record, rule.name in used) for rule, record in saturation.records.items()],
+    found, too_large, hurried = extract(egraph, model, preferences, deadline)
+    return Proposal(
+        patches=patches_of(egraph, found, CostModel(settings.constants), variation.serial) if found else [],
+        rules=[_rule_report(rule, record, rule.name in too_large) for rule, record in saturation.records.items()],
         stop_reason="time limit" if hurried else saturation.stop_reason,
         rounds=saturation.rounds,
         egraph_nodes=len(egraph.nodes),
-        nanoseconds=model.price(work[1]),
-        work=work,
     )
 
 
-def _rule_report(rule: Rule, record: RuleRecord, used: bool) -> RuleReport:
+def _rule_report(rule: Rule, record: RuleRecord, too_large: bool) -> RuleReport:
     matches = record.applied + record.too_costly
     statuses = {
         "failed": record.fault,
         "stopped by a limit": record.limited,
-        "used": used,
+        "refused for memory": too_large,
         "lost on cost": matches,
         "not worth it": record.unworthy,
     }

@@ -24,7 +24,8 @@ class Settings(NamedTuple):
     constants: dict[str, float]
     time_limit: float
     memory_limit: float
-    tune_budget: float  # 0 without tuning
+    measures: bool  # whether anything may be run
+    tune_budget: float  # 0 without the longer search
 
     def rules(self) -> list[Rule]:
         return library.select(self.numerics, self.rule_texts, self.disable, self.enable)
@@ -43,7 +44,7 @@ def make_settings(
     costs: PathLike | None = None,
     time_limit: float = TIME_LIMIT,
     memory_limit: float = MEMORY_LIMIT,
-    tune: bool = False,
+    tune: bool | None = None,
     tune_budget: float = TUNE_BUDGET,
 ) -> Settings:
     for name, value, choices in (("numerics", numerics, TIERS), ("target", target, TARGETS)):
@@ -54,9 +55,8 @@ def make_settings(
             raise ValueError(f"{name} must be positive, not {amount!r}")
     off, on = ((names,) if isinstance(names, str) else tuple(names) for names in (disable, enable))
     texts, constants = library.read_texts(as_paths(rules)), read_constants(target, Path(costs) if costs else None)
-    settings = Settings(
-        numerics, target, texts, off, on, constants, time_limit, memory_limit, tune_budget if tune else 0
-    )
+    measures, budget = tune is None or bool(tune), tune_budget if tune else 0
+    settings = Settings(numerics, target, texts, off, on, constants, time_limit, memory_limit, measures, budget)
     if texts or off or on:
         settings.rules()  # a mistake here is the caller's to fix, not a reason to fall back
     return settings

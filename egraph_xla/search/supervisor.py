@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from egraph_xla.ir.graph import Graph
-from egraph_xla.search.outcome import Outcome, Variation
+from egraph_xla.search.outcome import Proposal, Variation
 from egraph_xla.search.settings import Settings
 from egraph_xla.system.limits import part_way
 from egraph_xla.system.pools import SEARCHERS
@@ -17,7 +17,7 @@ _STUCK_SHARE = 0.55  # of the time: saturation should have stopped itself well b
 
 def run_search(
     graph: Graph, settings: Settings, variation: Variation, deadline: float, on_step: Callable[[str], None]
-) -> Outcome:
+) -> Proposal:
     """If the worker has to be killed, the search is run again up to a round that it survived."""
     survived, stuck_at = 0, part_way(deadline, _STUCK_SHARE)
 
@@ -31,16 +31,16 @@ def run_search(
             raise WorkerFailure("time limit")
         on_step(f"round {message}" if isinstance(message, int) else message or "")
 
-    def attempt(rounds: int | None) -> Outcome:
+    def attempt(rounds: int | None) -> Proposal:
         with SEARCHERS.borrow() as worker:
-            outcome: Outcome = worker.call(
+            proposal: Proposal = worker.call(
                 "egraph_xla.search.job:search",
                 *(graph, settings, variation, deadline, rounds),
                 seconds=deadline - time.monotonic(),
                 memory=settings.memory_limit,
                 on_progress=on_progress,
             )
-        return outcome
+        return proposal
 
     try:
         return attempt(None)

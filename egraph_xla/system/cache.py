@@ -31,6 +31,17 @@ def digest(*parts: object) -> str:
     return hashed.hexdigest()
 
 
+class Digest:
+    """A file that keeps only the hash and the size of what is written to it."""
+
+    def __init__(self) -> None:
+        self.hash, self.size = hashlib.sha256(), 0
+
+    def write(self, data: bytes) -> None:
+        self.hash.update(data)
+        self.size += len(data)
+
+
 def get(key: str) -> bytes | None:
     path = folder() / f"{key}{_SUFFIX}"
     try:

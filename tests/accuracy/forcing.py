@@ -7,7 +7,7 @@ from jaxlib.mlir import ir
 
 from egraph_xla.costs.model import CostModel
 from egraph_xla.lowering.formats import stablehlo_text
-from egraph_xla.pipeline import lowered
+from egraph_xla.measuring.subject import Subject
 from egraph_xla.readers.function import read_function
 from egraph_xla.readers.program import load
 from egraph_xla.search.extraction.extract import cheapest
@@ -57,7 +57,7 @@ def forced_forms(source, random, mixtures, **options):
         forms = {}
         for price in [*map(favouring, rules), *(mixture() for _ in range(mixtures))]:
             found = cheapest(egraph, _Priced(price, egraph, classes, model, preferences), math.inf)
-            form = lowered(found.graph, graph, origins, program, settings)
+            form = Subject(program, graph, origins, settings, None, math.inf, print).lowered(found.graph)
             form.has_locations = False
             forms.setdefault(stablehlo_text(form), set()).update(rule.name for rule in lineage(found.chosen))
     return forms

@@ -6,12 +6,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-import egraph_xla
 from egraph_xla.lowering.runtime import Executable, to_device
 from tests.accuracy import feeds
 from tests.accuracy.forcing import forced_forms
 from tests.accuracy.programs import PROGRAMS
-from tests.support import lower, used_rules
+from tests.support import lower, optimize, used_rules
 
 ALLOWED_RATIO = 10
 _EPSILON, _SMALLEST = (float(x) for x in (np.finfo(np.float32).eps, np.finfo(np.float32).tiny))
@@ -43,7 +42,7 @@ def judge(name, size, seed=0, **options):
     device = jax.devices()[0]
     options |= {"target": device.platform}
     forms = forced_forms(source, random, size.mixtures, **options)
-    chosen = egraph_xla.optimize(source.as_text(), strict=True, **options)
+    chosen = optimize(source.as_text(), strict=True, **options)
     forms.setdefault(chosen.stablehlo, set()).update(used_rules(chosen.report))
     plain, ours = Executable(source.as_text(), device), {text: Executable(text, device) for text in forms}
     faults, ratios, oracle = {}, [], _oracle(program.function, source)

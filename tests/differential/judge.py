@@ -12,7 +12,6 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
 
-import egraph_xla
 from egraph_xla.costs.constants import built_in_constants
 from egraph_xla.ir.dtypes import float_info, is_inexact
 from egraph_xla.mlir import xla
@@ -20,6 +19,7 @@ from egraph_xla.mlir.attributes import printed_alone
 from egraph_xla.options import TIERS
 from egraph_xla.system.worker import WorkerFailure
 from tests.differential import batches
+from tests.support import optimize
 
 
 def judge(seed, count, rules=()):
@@ -30,7 +30,7 @@ def judge(seed, count, rules=()):
         costs = write_random_costs(draw, Path(folder, "costs.json")) if draw.random() < 0.6 else None
         plain, verdicts, faults = Runs(batch, batch.module, {}), Counter(), []
         for tier in TIERS:
-            result = egraph_xla.optimize(batch.module, numerics=tier, rules=rules, costs=costs, strict=True)
+            result = optimize(batch.module, numerics=tier, rules=rules, costs=costs, strict=True)
             faults += result.report.warnings
             ours = Runs(batch, result.stablehlo, plain.known)
             ours.run(range(count))

@@ -4,18 +4,18 @@ import re
 import jax
 
 import egraph_xla
-from tests.support import CHAIN, chain, lower, used_rules, write_rule
+from tests.support import CHAIN, chain, jit, lower, optimize, used_rules, write_rule
 
 
 def test_a_change_names_the_users_line_and_the_saving():
     line = chain.__code__.co_firstlineno + 1
-    for function in (chain, jax.jit(chain), egraph_xla.jit(chain)):
+    for function in (chain, jax.jit(chain), jit(chain)):
         text = str(egraph_xla.explain(function, *CHAIN))
         assert f"support.py:{line}: regroup a chain of products, 1.8 MFLOP to 37.4 kFLOP" in text
 
 
 def test_a_jitted_function_is_explained_with_its_own_options():
-    assert egraph_xla.explain(egraph_xla.jit(chain, numerics="exact"), *CHAIN).report.changes == []
+    assert egraph_xla.explain(jit(chain, numerics="exact"), *CHAIN).report.changes == []
 
 
 def test_every_rule_has_a_status_and_a_reason(tmp_path):
@@ -34,7 +34,7 @@ def test_printed_terms_paste_into_a_rule(tmp_path):
     pattern = re.findall(r"\(let \S+ (.*)\) ;", egraph_xla.explain(source).terms)[-1]
     leaf = re.findall(r"arg\d", pattern)[-1]
     path = write_rule(tmp_path, f'(rewrite {pattern} {leaf} :name "pasted")')
-    assert "pasted" in used_rules(egraph_xla.optimize(source, rules=[path]).report)
+    assert "pasted" in used_rules(optimize(source, rules=[path]).report)
 
 
 def test_names_stay_text_in_the_page(tmp_path):

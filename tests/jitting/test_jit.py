@@ -15,7 +15,7 @@ import egraph_xla
 from tests.support import CHAIN, assert_close, chain, normal, used_rules, write_rule
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
-jit = functools.partial(egraph_xla.jit, strict=True)
+jit = functools.partial(egraph_xla.jit, strict=True, tune=False)
 A, B, V = (x / 8 for x in CHAIN)
 
 
@@ -34,7 +34,7 @@ def loss(a, b, v):
 
 
 def test_pytrees_keywords_and_static_arguments():
-    @egraph_xla.jit(static_argnums=1, static_argnames="names")
+    @jit(static_argnums=1, static_argnames="names")
     def fast(p, power, *, names, scale=1.0):
         """The docstring."""
         return {names[0]: (p["a"] @ p["bv"][0] @ p["bv"][1]) ** power * scale, names[1]: None, "n": power}
@@ -54,7 +54,7 @@ def test_pytrees_keywords_and_static_arguments():
 
 def test_methods():
     class Model:
-        @egraph_xla.jit(static_argnums=0)
+        @jit(static_argnums=0)
         def apply(self, v):
             return jnp.asarray(A) @ B @ v
 

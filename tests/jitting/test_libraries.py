@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import optax
 import pytest
 
-import egraph_xla
-from tests.support import assert_close, normal, used_rules
+from tests.support import assert_close, jit, normal, used_rules
 
 OPTIMIZER = optax.sgd(0.05, momentum=0.9)
 
@@ -21,7 +20,7 @@ def assert_trains_alike(predict, parameters, x):
         updates, state = OPTIMIZER.update(gradients, state)
         return optax.apply_updates(parameters, updates), state, loss
 
-    fast, outcomes = egraph_xla.jit(step, strict=True), []
+    fast, outcomes = jit(step, strict=True), []
     for function in (fast, jax.jit(step)):
         state = (parameters, OPTIMIZER.init(parameters), None)
         for _ in range(3):

@@ -11,7 +11,7 @@ import pytest
 from jax.sharding import Mesh, NamedSharding
 
 import egraph_xla
-from tests.support import ROOT, assert_close, normal, used_rules
+from tests.support import ROOT, assert_close, jit, normal, used_rules
 
 
 def collectives(compiled):
@@ -38,7 +38,7 @@ def training_step(w, u, x):
 
 
 def assert_same_with_no_more_collectives(function, args, **options):
-    fast = egraph_xla.jit(function, strict=True, **options)
+    fast = jit(function, strict=True, **options)
     ours, plain = fast.lower(*args).compile(), jax.jit(function).lower(*args).compile()
     assert_close(*([shard.data for shard in compiled(*args).addressable_shards] for compiled in (ours, plain)))
     assert ours.output_shardings.is_equivalent_to(plain.output_shardings, 2)
@@ -69,7 +69,7 @@ def test_a_rewrite_that_would_communicate_is_not():
 def test_constraints_survive():
     (x,) = placed([normal(64, 64)], [jax.P("data")])
     columns = NamedSharding(x.sharding.mesh, jax.P(None, "data"))
-    fast = egraph_xla.jit(lambda x: jax.lax.with_sharding_constraint(x.T.T, columns) * 1, strict=True)
+    fast = jit(lambda x: jax.lax.with_sharding_constraint(x.T.T, columns) * 1, strict=True)
     assert fast(x).sharding.is_equivalent_to(columns, 2)
     assert fast.reports[0].changes
 
@@ -80,7 +80,7 @@ def host(number, port):
     jax.distributed.initialize(f"127.0.0.1:{port}", 2, number, coordinator_bind_address=f"127.0.0.1:{port}")
     client = egraph_xla.mlir.xla.cluster_client()
     args = placed([normal(64, 64) / 8, normal(64, 4) / 8, normal(4096, 64)], [jax.P(), jax.P(), jax.P("data")])
-    fast = egraph_xla.jit(training_step, time_limit=1e-6 if number else 600)
+    fast = jit(training_step, time_limit=1e-6 if number else 600)
     if number:
         client.blocking_key_value_get("lowered", 200_000)
     lowered = fast.lower(*args)

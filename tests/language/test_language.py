@@ -9,7 +9,7 @@ from jax import lax
 
 import egraph_xla
 from egraph_xla.language.schedule import schedule
-from tests.support import ROOT, lower, normal, ops, optimized, used_rules, write_rule
+from tests.support import ROOT, lower, normal, ops, optimize, optimized, used_rules, write_rule
 
 X = normal(64, 64)
 CEILING = "(Floor (Ceil x)) (Ceil x)"
@@ -54,7 +54,7 @@ def test_the_checker_ignores_worth(tmp_path):
 )
 def test_a_mistake_names_its_line(tmp_path, rule, complaint):
     with pytest.raises(egraph_xla.RuleError, match=f"mine.egg:2: .*{complaint}"):
-        egraph_xla.optimize(lower(rounded, X), rules=write_rule(tmp_path, f"\n{rule}"))
+        optimize(lower(rounded, X), rules=write_rule(tmp_path, f"\n{rule}"))
 
 
 def test_a_fold_carries_its_state_through_a_list(tmp_path):
@@ -67,7 +67,7 @@ def test_a_fold_carries_its_state_through_a_list(tmp_path):
 
 def test_a_field_of_something_else_fails_the_rule(tmp_path):
     rules = write_rule(tmp_path, '(rewrite (Reduce x _ over) x :when ((= [1] over.strides)) :name "mine")')
-    (warning,) = egraph_xla.optimize(lower(jnp.sum, X), rules=rules).report.warnings
+    (warning,) = optimize(lower(jnp.sum, X), rules=rules).report.warnings
     assert "`strides` is a field of `window`, which `over` is not" in warning
 
 
@@ -90,7 +90,7 @@ def test_the_schedule_has_four_phases_and_late_is_one_of_them():
 def test_only_a_clean_up_rule_sees_what_expanding_builds(tmp_path, ruleset, matches):
     rules = f"""(rewrite (Sine x) (Floor (Ceil x)) :ruleset late :name "first")
     (rewrite {CEILING} :ruleset {ruleset} :name "second")"""
-    report = egraph_xla.optimize(lower(jnp.sin, X), rules=write_rule(tmp_path, rules), strict=True).report
+    report = optimize(lower(jnp.sin, X), rules=write_rule(tmp_path, rules), strict=True).report
     assert next(rule.matches for rule in report.rules if rule.name == "second") == matches
 
 
@@ -118,8 +118,8 @@ def test_a_copy_of_the_built_in_rules_gives_the_same_program(tmp_path):
     for tier in ("exact", "standard"):
         shutil.copytree(ROOT / "rules" / tier, tmp_path / tier)
     source = lower(function, normal(1, 32, 32, 16), normal(3, 3, 1, 16), normal(128, 128))
-    built_in = egraph_xla.optimize(source, strict=True)
-    added = egraph_xla.optimize(source, rules=tmp_path, disable="*", enable=f"{tmp_path}/*", strict=True)
+    built_in = optimize(source, strict=True)
+    added = optimize(source, rules=tmp_path, disable="*", enable=f"{tmp_path}/*", strict=True)
     assert {"convolution-by-taps", "regroup-products"} <= used_rules(added.report)
     assert all(rule.file.startswith(str(tmp_path)) for rule in added.report.rules)
     assert (added.stablehlo, added.report.egraph_nodes) == (built_in.stablehlo, built_in.report.egraph_nodes)

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import egraph_xla
-from tests.support import assert_close, lower, normal, ops, run
+from tests.support import assert_close, lower, normal, ops, optimize, run
 
 CALLS = {
     "matmul": lambda x, i: x @ x.T,
@@ -61,7 +61,7 @@ def test_none_is_opaque_and_each_keeps_its_value(x64):
     with jax.enable_x64(x64):
         for name, call in CALLS.items():
             source = lower(call, *args)
-            result = egraph_xla.optimize(source, strict=True)
+            result = optimize(source, strict=True)
             opaque |= {name: result.report.opaque_ops} if result.report.opaque_ops else {}
             assert_close(run(result.stablehlo, *args), run(source.as_text(), *args))
     assert opaque == {}
@@ -69,7 +69,7 @@ def test_none_is_opaque_and_each_keeps_its_value(x64):
 
 def test_they_arrive_from_hlo_too():
     source = lower(lambda x: (lax.erf(x), lax.top_k(x, 2), x.argmax(1), jnp.fft.rfft(x).real), normal(4, 6))
-    result = egraph_xla.optimize(source.as_text("hlo"), strict=True)
+    result = optimize(source.as_text("hlo"), strict=True)
     assert result.report.opaque_ops == {}
     assert all(f" {op}(" in result.hlo for op in ("erf", "topk", "fft"))
 
@@ -83,6 +83,6 @@ def test_what_is_opaque_is_named():
 def test_one_end_of_any_sort_is_a_top_k_under_x64(part):
     x = normal(6, 500)
     with jax.enable_x64():
-        text = egraph_xla.optimize(lower(part, x), strict=True).stablehlo
+        text = optimize(lower(part, x), strict=True).stablehlo
         assert_close(run(text, x), part(x))
     assert "sort" not in ops(text)

@@ -3,9 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-import egraph_xla
 from egraph_xla.ir.dtypes import DTYPES, float_info, integer_range, is_inexact, preserves_values
-from tests.support import ops, run
+from tests.support import ops, optimize, run
 
 
 def hard_values(name):
@@ -60,7 +59,7 @@ def round_trips(pairs, keep_middle):
 @pytest.mark.parametrize("keep_middle", [False, True])
 def test_a_round_trip_goes_exactly_when_the_middle_type_holds_every_value(keep_middle):
     pairs = list(itertools.permutations(DTYPES, 2))
-    text = egraph_xla.optimize(round_trips(pairs, keep_middle), numerics="exact", strict=True).stablehlo
+    text = optimize(round_trips(pairs, keep_middle), numerics="exact", strict=True).stablehlo
     returned = text.split("return ")[1].split(" :")[0].split(", ")
     gone = {pair for n, pair in enumerate(pairs) if returned[n] == f"%arg{n}"}
     assert gone == {pair for pair in pairs if preserves_values(*pair)}
@@ -78,7 +77,7 @@ def test_bitcasts_agree_with_numpy_views(whole, real):
       %3 = stablehlo.bitcast_convert %2 : (tensor<3x2x{b.mlir}>) -> tensor<3x2x{a.mlir}>
       %4 = stablehlo.transpose %3, dims = [1, 0] : (tensor<3x2x{a.mlir}>) -> tensor<2x3x{a.mlir}>
       return %2, %4 : tensor<3x2x{b.mlir}>, tensor<2x3x{a.mlir}> }}"""
-    result = egraph_xla.optimize(text, numerics="exact", strict=True)
+    result = optimize(text, numerics="exact", strict=True)
     assert ops(result.stablehlo) == {"bitcast_convert": 1, "transpose": 1}
     x = np.array([[1.5, -0.0, np.inf], [-2, 1e30, 3]], b.numpy).view(a.numpy)
     as_float, back = run(result.stablehlo, x)
@@ -93,4 +92,4 @@ def test_constants_keep_their_bits(name, count):
     elements = str(values.tolist()).lower() if name == "pred" else f'"0x{values.tobytes().hex()}"'
     type = f"tensor<{count}x{DTYPES[name].mlir}>"
     text = f"func.func @main() -> {type} {{ %0 = stablehlo.constant dense<{elements}> : {type}\n return %0 : {type} }}"
-    assert run(egraph_xla.optimize(text, strict=True).stablehlo)[0].tobytes() == run(text)[0].tobytes()
+    assert run(optimize(text, strict=True).stablehlo)[0].tobytes() == run(text)[0].tobytes()

@@ -14,7 +14,7 @@ from egraph_xla.language.library import RuleText, compile_file
 from egraph_xla.mlir import payloads, protobuf, xla
 from egraph_xla.readers import files
 from egraph_xla.readers.program import load
-from tests.support import CHAIN, ROOT, assert_close, chain, command, lower, ops, run, used_rules
+from tests.support import CHAIN, ROOT, assert_close, chain, command, lower, ops, optimize, run, used_rules
 
 TEXT = lower(chain, *CHAIN).as_text()
 HLO = lower(chain, *CHAIN).as_text("hlo")
@@ -32,7 +32,7 @@ def exported():
 
 
 def unchanged(format):
-    return egraph_xla.optimize(TEXT, disable="*").serialize(format)
+    return optimize(TEXT, disable="*").serialize(format)
 
 
 SOURCES = {
@@ -62,7 +62,7 @@ def test_every_format_is_recognised_by_content(tmp_path, kind):
     if isinstance(source, bytes):
         (tmp_path / "misleading.mlir").write_bytes(source)
         source = tmp_path / "misleading.mlir"
-    result = egraph_xla.optimize(source, strict=True)
+    result = optimize(source, strict=True)
     assert "regroup-products" in used_rules(result.report)
     assert_close(run(result.stablehlo, *CHAIN), chain(*CHAIN))
 
@@ -74,7 +74,7 @@ def test_optimized_hlo_with_layouts_and_bitcasts():
     text = jax.jit(shuffled).lower(*jax.device_put(CHAIN, jax.devices("cpu")[0])).compile().as_text()
     assert "fusion(" in text
     assert "bitcast(" in text
-    result = egraph_xla.optimize(text, strict=True)
+    result = optimize(text, strict=True)
     assert "regroup-products" in used_rules(result.report)
     assert_close(run(result.stablehlo, *CHAIN), shuffled(*map(jnp.asarray, CHAIN)))
 
@@ -93,7 +93,7 @@ def test_optimized_hlo_with_layouts_and_bitcasts():
     ],
 )
 def test_hlo_keeps_its_signature(header, body, signature):
-    assert signature in egraph_xla.optimize(f"HloModule m{header}\nENTRY e {{ {body} }}", strict=True).hlo
+    assert signature in optimize(f"HloModule m{header}\nENTRY e {{ {body} }}", strict=True).hlo
 
 
 TABLE = np.arange(70_000, dtype=np.float32) ** 0.5
@@ -112,12 +112,12 @@ def scaled_by(constant, size=TABLE.size):
 @pytest.mark.parametrize("format", ["stablehlo", "bytecode", "hlo"])
 def test_large_constants_are_written_in_full(monkeypatch, format):
     text = scaled_by(f'dense<"0x{TABLE.tobytes().hex()}">')
-    parsed_whole = egraph_xla.optimize(text, strict=True)
+    parsed_whole = optimize(text, strict=True)
     monkeypatch.setattr(payloads, "_FEWEST_DIGITS", 1000)
     assert list(load(text).payloads.values()) == [TABLE.tobytes()]
-    result = egraph_xla.optimize(text, strict=True)
+    result = optimize(text, strict=True)
     assert result.stablehlo == parsed_whole.stablehlo
-    again = egraph_xla.optimize(result.serialize(format), strict=True)
+    again = optimize(result.serialize(format), strict=True)
     assert_close(run(again.stablehlo, TABLE), TABLE * TABLE)
 
 
@@ -125,14 +125,14 @@ def test_large_constants_are_written_in_full(monkeypatch, format):
 def test_a_damaged_large_constant_is_refused(monkeypatch, digits):
     monkeypatch.setattr(payloads, "_FEWEST_DIGITS", 1000)
     with pytest.raises(egraph_xla.InputError, match="line 2"):
-        egraph_xla.optimize(scaled_by(f'dense<"0x{digits}">', 1000))
+        optimize(scaled_by(f'dense<"0x{digits}">', 1000))
 
 
 @pytest.mark.parametrize("constant", ["dense_resource<weights>", "sparse<1, 2.000000e+00>"])
 def test_constants_that_are_not_dense_pass_through(constant):
     blob = '"0x040000000000803F00000040"'
     text = scaled_by(constant, 2) + f"{{-# dialect_resources: {{ builtin: {{ weights: {blob} }} }} #-}}"
-    result = egraph_xla.optimize(text, strict=True)
+    result = optimize(text, strict=True)
     assert ops(result.stablehlo) == {"constant": 1, "multiply": 1}
     assert constant in result.stablehlo
     assert (blob in result.stablehlo) == ("resource" in constant)
@@ -182,18 +182,18 @@ def test_broken_input_names_the_file_and_the_cause(tmp_path, kind):
     data, cause = BROKEN[kind]
     (tmp_path / "broken").write_bytes(data)
     with pytest.raises(egraph_xla.InputError, match=f"(?s)broken: .*{cause}"):
-        egraph_xla.optimize(tmp_path / "broken")
+        optimize(tmp_path / "broken")
 
 
 def test_a_gzip_bomb_is_refused(monkeypatch):
     monkeypatch.setattr(files, "MAX_INPUT_BYTES", 1 << 20)
     with pytest.raises(egraph_xla.InputError, match="larger than the limit"):
-        egraph_xla.optimize(gzip.compress(b" " * (2 << 20)))
+        optimize(gzip.compress(b" " * (2 << 20)))
 
 
 def test_recursion_is_a_reported_fallback():
     text = "func.func @main(%x: tensor<f32>) -> tensor<f32> { %0 = call @main(%x) : (tensor<f32>) -> tensor<f32>\n return %0 : tensor<f32> }"
-    result = egraph_xla.optimize(text)
+    result = optimize(text)
     assert "nest more than" in result.report.fallback
     assert not ops(result.stablehlo)
 

@@ -57,7 +57,7 @@ def test_its_rule_file_still_rewrites(release, encoding, tmp_path):
 def test_its_costs_are_used_whole(release, encoding, tmp_path):
     stored, path = json.loads((release / "costs.json").read_text()), recoded(release / "costs.json", encoding, tmp_path)
     assert read_constants("gpu", path).items() >= stored["nanoseconds"].items()
-    assert egraph_xla.optimize(lower(chain, *CHAIN), costs=path, strict=True).report.changes
+    assert egraph_xla.optimize(lower(chain, *CHAIN), costs=path, strict=True, tune=False).report.changes
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)

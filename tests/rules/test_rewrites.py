@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-import egraph_xla
 from egraph_xla.lowering.runtime import Executable
-from tests.support import CHAIN, chain, lower, normal, ops, optimized, run, used_rules
+from tests.support import CHAIN, chain, lower, normal, ops, optimize, optimized, run, used_rules
 
 A, B, V = normal(192, 192), normal(192, 192), normal(192)
 INDICES = np.tile(np.array([-1, 600, 5, 599], np.int32), 32)
@@ -195,7 +194,7 @@ def test_a_cumulative_sum_in_blocks():
 def test_a_remainder_by_a_constant_keeps_every_bit(divisor):
     anything = np.random.default_rng(0).integers(1 << 23, 255 << 23, 50_000, np.uint32).view(np.float32)
     x = np.concatenate([anything, -anything, np.arange(-9000, 9000, dtype=np.float32) * divisor])
-    text = egraph_xla.optimize(lower(lambda x: lax.rem(x, divisor), x), numerics="exact").stablehlo
+    text = optimize(lower(lambda x: lax.rem(x, divisor), x), numerics="exact").stablehlo
     assert "remainder" not in ops(text)
     assert run(text, x)[0].tobytes() == np.fmod(x, divisor).tobytes()
 
@@ -222,7 +221,7 @@ def test_fast_tier_expands_distances():
     ],
 )
 def test_what_the_standard_tier_must_leave(function, args):
-    assert egraph_xla.optimize(lower(function, *args), strict=True).report.changes == []
+    assert optimize(lower(function, *args), strict=True).report.changes == []
 
 
 NODES, WEIGHTS = normal(50, 64), normal(64, 64)
@@ -266,7 +265,7 @@ def test_a_gain_is_given_up_if_its_memory_would_be_mapped_afresh_in_each_call(tm
     edges = np.zeros(8500, np.int32)
     source = lower(jax.grad(loss), normal(2, 256, 64), normal(1000, 64), normal(8500, 64), edges, edges)
     (tmp_path / "free.json").write_text('{"format": 1, "nanoseconds": {"fresh_bytes": 0}}')
-    results = [egraph_xla.optimize(source, costs=costs) for costs in (None, tmp_path / "free.json")]
+    results = [optimize(source, costs=costs) for costs in (None, tmp_path / "free.json")]
     careful, careless = (Executable(result.stablehlo, jax.devices("cpu")[0]).peak_bytes for result in results)
     assert careful < careless
 
@@ -286,7 +285,7 @@ def test_an_index_into_a_dynamic_slice_is_clamped_to_that_slice(tmp_path, pick):
     x = normal(3, 9)
     (tmp_path / "costs.json").write_text('{"format": 1, "nanoseconds": {"looked_up": 1000, "launch": 0}}')
     source = lower(function, x, np.int32(0), np.int32(0))
-    text = egraph_xla.optimize(source, costs=tmp_path / "costs.json", strict=True).stablehlo
+    text = optimize(source, costs=tmp_path / "costs.json", strict=True).stablehlo
     for i, j in ((2, 5), (4, -20), (30, 1), (-30, 1)):
         expected = function(jnp.asarray(x), jnp.int32(i), jnp.int32(j))
         np.testing.assert_array_equal(run(text, x, np.int32(i), np.int32(j))[0], expected)
@@ -302,7 +301,7 @@ def convolve(x, w, **window):
 def test_a_volume_is_convolved_by_planes_on_a_cpu(inputs, outputs, form):
     args = normal(2, 8, 9, 10, inputs), normal(3, 3, 3, inputs, outputs)
     assert f"planes-with-wide-{form}" in used_rules(optimized(convolve, *args, numerics="exact").report)
-    on_gpu = egraph_xla.optimize(lower(convolve, *args), target="gpu", strict=True)
+    on_gpu = optimize(lower(convolve, *args), target="gpu", strict=True)
     assert not any(name.startswith("planes") for name in used_rules(on_gpu.report))
 
 
@@ -315,7 +314,7 @@ def test_a_gain_is_given_up_if_many_large_copies_could_be_live_at_once():
     def rules_for(batch):
         shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in ((3, 3, 3, 16, 8), (batch, 16, 16, 16, 16))]
         gradient = jax.grad(lambda w, x: jnp.tanh(convolve(x, w)).sum())
-        return used_rules(egraph_xla.optimize(lower(gradient, *shapes), strict=True).report)
+        return used_rules(optimize(lower(gradient, *shapes), strict=True).report)
 
     assert "convolution-by-outputs" in rules_for(2) - rules_for(256)
 

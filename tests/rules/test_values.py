@@ -8,16 +8,15 @@ import numpy as np
 import pytest
 from jax import lax
 
-import egraph_xla
 from egraph_xla.mlir import xla
-from tests.support import lower, normal, ops, run, used_rules
+from tests.support import jit, lower, normal, ops, optimize, run, used_rules
 
 RANDOM = np.random.default_rng(0)
 TINY = np.finfo(np.float32).tiny
 
 
 def ours(function, *args, **options):
-    return jax.tree.map(np.asarray, egraph_xla.jit(function, strict=True, **options)(*args))
+    return jax.tree.map(np.asarray, jit(function, strict=True, **options)(*args))
 
 
 def relative_error(actual, expected):
@@ -40,8 +39,8 @@ def test_a_value_over_itself_is_one_wherever_it_is_under_jax_jit(misses):
 
 def test_only_the_fast_tier_multiplies_by_a_reciprocal():
     source = lower(lambda x, y: x / y[:, None], normal(512, 512), normal(512))
-    assert "divide-by-broadcast" not in used_rules(egraph_xla.optimize(source).report)
-    assert "divide-by-broadcast" in used_rules(egraph_xla.optimize(source, numerics="fast").report)
+    assert "divide-by-broadcast" not in used_rules(optimize(source).report)
+    assert "divide-by-broadcast" in used_rules(optimize(source, numerics="fast").report)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +81,7 @@ def test_si_magnitudes_neither_overflow_nor_underflow(function, magnitudes, shap
 
 def test_a_weighted_sum_of_millions_keeps_its_accuracy_and_is_still_a_dot():
     x, w = RANDOM.random((2_000_000, 8), np.float32), RANDOM.random(2_000_000, np.float32)
-    text = egraph_xla.optimize(lower(lambda x, w: (x * w[:, None]).sum(0), x, w), strict=True).stablehlo
+    text = optimize(lower(lambda x, w: (x * w[:, None]).sum(0), x, w), strict=True).stablehlo
     assert ops(text)["dot_general"] == 1
     assert relative_error(run(text, x, w)[0], w.astype(float) @ x.astype(float)) < 5e-7
 
@@ -92,7 +91,7 @@ def test_a_long_segment_keeps_its_accuracy_and_is_still_a_scatter(dtype, toleran
     x, i = np.full((100_001, 4), 0.1, dtype), np.zeros(100_001, np.int32)
     with jax.enable_x64():
         source = lower(lambda x, i: jax.nn.one_hot(i, 200, dtype=dtype).T @ x, x, i)
-    text = egraph_xla.optimize(source, strict=True).stablehlo
+    text = optimize(source, strict=True).stablehlo
     assert "scatter" in ops(text)
     assert relative_error(run(text, x, i)[0][0], np.longdouble(x[0, 0]) * len(x)) < tolerance
 
@@ -115,7 +114,7 @@ def test_abs_clears_the_sign_of_a_nan():
 
 def test_the_remainder_of_a_subnormal_is_itself():
     x = np.resize(np.float32([1e-40, -1e-45, -0.0]), 4096)
-    text = egraph_xla.optimize(lower(lambda x: jnp.fmod(x, 11.0), x), numerics="exact").stablehlo
+    text = optimize(lower(lambda x: jnp.fmod(x, 11.0), x), numerics="exact").stablehlo
     assert "remainder" not in ops(text)
     assert run(text, x)[0].tobytes() == x.tobytes()
 
@@ -134,7 +133,7 @@ def test_a_nan_constant_keeps_its_bits(real, whole, bits, use):
         return x ^ mask, lax.bitcast_convert_type(use(lax.bitcast_convert_type(mask, real), x), whole) + x
 
     x = np.zeros(4096, whole)
-    results = run(egraph_xla.optimize(lower(function, x), numerics="exact", strict=True).stablehlo, x)
+    results = run(optimize(lower(function, x), numerics="exact", strict=True).stablehlo, x)
     assert [set(result.tolist()) for result in results] == [{bits}] * 2
 
 
@@ -153,7 +152,7 @@ def test_a_nan_times_a_chosen_zero_stays_nan_in_the_exact_tier():
 )
 def test_xla_does_not_merge_ops_that_only_a_rewrite_made_neighbours(function, value, expected):
     x = np.full(1 << 16, value, np.float32)
-    result = egraph_xla.optimize(lower(function, x), numerics="exact", strict=True)
+    result = optimize(lower(function, x), numerics="exact", strict=True)
     assert "slice-of-binary" in used_rules(result.report)
     np.testing.assert_allclose(run(result.stablehlo, x)[0], expected, rtol=1e-6)
 
@@ -201,7 +200,7 @@ def test_a_region_that_holds_more_than_its_formula_is_kept(op, attributes, resul
         {body}
         stablehlo.return %s : tensor<f32> }}) {{{attributes}}} : (tensor<4xf32>, tensor<f32>) -> tensor<{result}>
       return %0 : tensor<{result}> }}"""
-    assert egraph_xla.optimize(text, numerics="exact", strict=True).hlo.count("log_it") == 1
+    assert optimize(text, numerics="exact", strict=True).hlo.count("log_it") == 1
 
 
 ORDERED = """HloModule m
@@ -215,8 +214,8 @@ ENTRY e { x = f32[4] parameter(0)
 
 @pytest.mark.parametrize("as_proto", [False, True])
 def test_control_predecessors_still_order_effects_in_hlo_and_are_reported(as_proto):
-    result = egraph_xla.optimize(xla.hlo_text_to_proto(ORDERED) if as_proto else ORDERED, strict=True)
-    for text in (result.hlo, egraph_xla.optimize(result.stablehlo).hlo):
+    result = optimize(xla.hlo_text_to_proto(ORDERED) if as_proto else ORDERED, strict=True)
+    for text in (result.hlo, optimize(result.stablehlo).hlo):
         targets = dict(re.findall(r'%(\S+) = .* custom_call_target="(\w+)"', text))
         edges = re.findall(r"%(\S+) = .*control-predecessors=\{%(\S+)}", text)
         assert [(targets[b], targets[a]) for a, b in edges] == [("first", "second"), ("second", "third")]

@@ -12,6 +12,7 @@ from egraph_xla.search.extraction.problem import Option
 from egraph_xla.search.extraction.solver import solve
 from egraph_xla.search.job import search
 from egraph_xla.search.outcome import Variation
+from egraph_xla.search.patches import patched
 from egraph_xla.search.settings import make_settings
 from tests.support import lower, normal
 
@@ -59,13 +60,14 @@ def test_a_value_stays_in_its_loop_if_the_rewrite_that_hoists_it_is_banned():
     def function(a, start):
         return lax.fori_loop(0, 50, lambda _, x: x + jnp.sin(jnp.concatenate([a, x]))[:999], start)
 
-    def scopes_of_sines(outcome):
-        placed = zip(outcome.graph.nodes, outcome.graph.node_scopes(), strict=True)
+    def scopes_of_sines(proposal):
+        found = patched(graph, proposal.patches)
+        placed = zip(found.nodes, found.node_scopes(), strict=True)
         return [scope for node, scope in placed if node.op == "Sine"]
 
     program = load(lower(function, normal(999), normal(999)))
     graph, _ = read_function(program.entry, program.module)
     free = search(graph, make_settings(), Variation())
     assert scopes_of_sines(free) == [0]
-    banned = frozenset().union(*(difference.decisions for difference in free.differences))
+    banned = frozenset().union(*(patch.decisions for patch in free.patches))
     assert scopes_of_sines(search(graph, make_settings(), Variation(banned=banned))) == [2]

@@ -6,7 +6,7 @@ import pytest
 
 import egraph_xla
 from egraph_xla.ir.dtypes import DTYPES
-from tests.support import CHAIN, assert_close, chain, lower, ops, optimized, run, used_rules, write_rule
+from tests.support import CHAIN, assert_close, chain, lower, ops, optimize, optimized, run, used_rules, write_rule
 
 RUNAWAY = """
 (rewrite (Add (Add x y) z) (Add x (Add y z)) :name "associate")
@@ -25,7 +25,7 @@ def test_a_deep_chain_meets_no_recursion_limit():
     steps = "".join(
         f"%v{n + 1} = stablehlo.{('tanh', 'negate', 'negate')[n % 3]} %v{n} : tensor<2xf32>\n" for n in range(3000)
     )
-    result = egraph_xla.optimize(
+    result = optimize(
         f"func.func @main(%v0: tensor<2xf32>) -> tensor<2xf32> {{ {steps} return %v3000 : tensor<2xf32> }}", strict=True
     )
     assert ops(result.stablehlo) == {"tanh": 1000}
@@ -40,11 +40,11 @@ def test_a_runaway_rule_is_stopped_and_named(tmp_path):
 @pytest.mark.parametrize("limit", [{"time_limit": 1e-3}, {"memory_limit": 1 << 20}])
 def test_a_hard_limit_is_reported_and_the_program_still_right(tmp_path, limit):
     options = {"rules": write_rule(tmp_path, RUNAWAY), **limit}
-    result = egraph_xla.optimize(lower(long_sum, *SUMMANDS), **options)
+    result = optimize(lower(long_sum, *SUMMANDS), **options)
     assert next(iter(limit)).replace("_", " ") in result.report.stop_reason
     assert_close(run(result.stablehlo, *SUMMANDS), long_sum(*SUMMANDS))
     with pytest.raises(egraph_xla.OptimizationError, match="limit"):
-        egraph_xla.optimize(lower(long_sum, *SUMMANDS), strict=True, **options)
+        optimize(lower(long_sum, *SUMMANDS), strict=True, **options)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_a_hard_limit_is_reported_and_the_program_still_right(tmp_path, limit):
 def test_a_hard_limit_keeps_the_rounds_before_it(tmp_path, guard, limit):
     """The rule only matches what the first round builds."""
     rule = f'(rewrite (DotGeneral x y s p) y :when ((= y (DotGeneral _ v _ _)) (= (rank v) 1) {guard}) :name "hog")'
-    result = egraph_xla.optimize(lower(chain, *CHAIN), rules=write_rule(tmp_path, rule), strict=True, **limit)
+    result = optimize(lower(chain, *CHAIN), rules=write_rule(tmp_path, rule), strict=True, **limit)
     assert "regroup-products" in used_rules(result.report)
     assert next(iter(limit)).replace("_", " ") in result.report.warnings[0]
     assert_close(run(result.stablehlo, *CHAIN), chain(*CHAIN))
@@ -72,7 +72,7 @@ def test_calls_that_unfold_exponentially_are_counted_not_unfolded():
         name = "@main" if level == 60 else f"private @f{level}"
         return f"func.func {name}(%x: tensor<f32>) -> tensor<f32> {{ {body}\n return %b : tensor<f32> }}"
 
-    report = egraph_xla.optimize("\n".join(map(function, range(61))), time_limit=20).report
+    report = optimize("\n".join(map(function, range(61))), time_limit=20).report
     assert "more than 2,000,000 ops" in report.fallback
 
 
@@ -85,7 +85,7 @@ def test_a_huge_splat_is_never_expanded(name):
       %t = stablehlo.transpose %c, dims = [1, 0] : ({huge}) -> {huge}
       %s = stablehlo.slice %t [0:2, 5:7] : ({huge}) -> {small}
       return %s : {small} }}"""
-    result = egraph_xla.optimize(text, strict=True)
+    result = optimize(text, strict=True)
     assert str(1 << 20) not in result.stablehlo + result.hlo
 
 

@@ -1,4 +1,4 @@
-"""From a saturated e-graph to the graph that is handed to XLA."""
+"""From a saturated e-graph to the cheapest graph in it."""
 
 import math
 import time
@@ -7,72 +7,62 @@ from typing import NamedTuple
 from egraph_xla.costs.fusion import Peaks, interface_bytes, peaks_of
 from egraph_xla.costs.model import CostModel
 from egraph_xla.ir.graph import Graph, GraphBuilder, Node
-from egraph_xla.search.extraction.changes import Extraction, differences
+from egraph_xla.search.extraction.alignment import Extraction
 from egraph_xla.search.extraction.greedy import needed
 from egraph_xla.search.extraction.problem import Preferences, Problem
 from egraph_xla.search.extraction.scopes import Classes
 from egraph_xla.search.extraction.solver import solve
-from egraph_xla.search.outcome import Difference
-from egraph_xla.search.saturation.egraph import EGraph, ENode, written_as
+from egraph_xla.search.saturation.egraph import EGraph, ENode, lineage, written_as
 from egraph_xla.system.limits import part_way
 
 _MEMORY_GROWTH = 1.3
-_LARGE_GAIN, _MEMORY_GROWTH_FOR_LARGE_GAIN = 4.0, 2.0
-_SLACK = Peaks(in_order=1 << 18, eager=1 << 28)  # the second is a pessimist, and only guards against running out
-_MEMORY_PRICES = (0.3, 10.0, 1e3, 1e3)
-_ATTEMPTS = len(_MEMORY_PRICES)
+_LARGE_GAIN, _MEMORY_GROWTH_FOR_LARGE_GAIN = 2.0, 2.0
+_SLACK = Peaks(in_order=1 << 24, eager=1 << 28)  # the second is a pessimist, and only guards against running out
+_MEMORY_PRICES = (0.0, 0.3, 10.0, 1e3)
 _NOTICEABLE_LOSS = 0.02
 _SOLVER_SHARE = 0.6  # of the time; after it, choices are greedy
 
 
 class Extracted(NamedTuple):
-    graph: Graph
-    differences: list[Difference]
-    hurried: bool = False  # with more time it might have been better
+    extraction: Extraction | None  # None if nothing fitted in memory
+    too_large: set[str]  # the rules that it would have used but for their memory
+    hurried: bool  # with more time it might have been better
 
 
 class _Price(NamedTuple):
-    node_times: list[float]
     time: float
     memory: Peaks
     paging: float
 
 
 def extract(egraph: EGraph, model: CostModel, preferences: Preferences, deadline: float = math.inf) -> Extracted:
-    """Never predicted to be slower than the input, nor to need much more memory.
-
-    The solver can only estimate recomputation and cannot see peak memory. So its choice is priced again as a
-    whole graph, and if that shows a loss, it chooses again without what lost, or with a price on memory.
-    """
-    source, prices, classes = egraph.graph, iter(_MEMORY_PRICES), Classes(egraph.graph, egraph.classes())
+    """The solver cannot see peak memory. If its choice needs much more, it chooses again with a price on memory."""
+    source, classes = egraph.graph, Classes(egraph.graph, egraph.classes())
     interface, solver_deadline = interface_bytes(source), part_way(deadline, _SOLVER_SHARE)
 
     def price(graph: Graph) -> _Price:
-        times, memory = model.node_times(graph), peaks_of(graph)
-        return _Price(times, sum(times), memory, model.paging(memory.in_order - interface))
+        memory = peaks_of(graph)
+        return _Price(sum(model.node_times(graph)), memory, model.paging(memory.in_order - interface))
 
-    old = price(source)
-    best, best_time = Extracted(source, []), math.nextafter(old.time + old.paging, math.inf)
-    for attempt in range(_ATTEMPTS):
+    old, best, best_time, wanted, hurried = price(source), None, math.inf, set[str](), False
+    for memory_price in _MEMORY_PRICES:
         started = time.monotonic()
-        found = cheapest(egraph, Problem(egraph, classes, model, preferences), solver_deadline)
-        new = price(found.graph)
-        changes = differences(egraph, found, (old.node_times, new.node_times))
+        problem = Problem(egraph, classes, model, preferences._replace(memory_price=memory_price))
+        found = cheapest(egraph, problem, solver_deadline)
+        new, wanted = price(found.graph), wanted or _rules_of(found)
         growth = _MEMORY_GROWTH_FOR_LARGE_GAIN if new.time * _LARGE_GAIN < old.time else _MEMORY_GROWTH
         allowed = all(a <= growth * b + slack for a, b, slack in zip(new.memory, old.memory, _SLACK, strict=True))
-        if allowed and new.time <= old.time and new.time + new.paging < best_time:
-            best, best_time = Extracted(found.graph, changes), new.time + new.paging
-        fits = allowed and new.paging - old.paging <= _NOTICEABLE_LOSS * new.time
-        noticeable = 0.0 if new.time > old.time else _NOTICEABLE_LOSS * new.time
-        losses = [c.decisions for c in changes if c.nanoseconds[1] - c.nanoseconds[0] > noticeable and c.decisions]
-        if fits and (not losses or (attempt and new.time <= old.time)):
+        if allowed and new.time + new.paging < best_time:
+            best, best_time = found, new.time + new.paging
+        if allowed and new.paging - old.paging <= _NOTICEABLE_LOSS * new.time:
             break
-        if time.monotonic() + 2 * (time.monotonic() - started) > deadline:
-            return best._replace(hurried=True)
-        preferences = preferences._replace(
-            banned=preferences.banned.union(*losses), memory_price=preferences.memory_price if fits else next(prices)
-        )
-    return best._replace(hurried=time.monotonic() > solver_deadline)
+        if hurried := time.monotonic() + 2 * (time.monotonic() - started) > deadline:
+            break
+    return Extracted(best, wanted - _rules_of(best) if best else wanted, hurried or time.monotonic() > solver_deadline)
+
+
+def _rules_of(extraction: Extraction) -> set[str]:
+    return {rule.name for rule in lineage(extraction.chosen)}
 
 
 def cheapest(egraph: EGraph, problem: Problem, deadline: float) -> Extraction:

@@ -25,7 +25,7 @@ from egraph_xla.costs.model import CostModel
 from egraph_xla.ir.graph import CAPTURE, FLOATING, OPAQUE, STRUCTURAL
 from egraph_xla.search.extraction.accuracy import drifting_sums, new_products_with_masks
 from egraph_xla.search.extraction.scopes import Classes, is_local
-from egraph_xla.search.outcome import Decision
+from egraph_xla.search.patches import Decision
 from egraph_xla.search.saturation.egraph import EGraph, ENode
 
 # The model's error. A new op must win by this much over what the user wrote.

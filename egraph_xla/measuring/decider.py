@@ -1,0 +1,163 @@
+"""Decides what to keep of the search's proposals: by measurement where it can, and else by the cost model."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from egraph_xla.costs.constants import built_in_constants
+from egraph_xla.costs.model import CostModel
+from egraph_xla.errors import Error
+from egraph_xla.measuring.device import Device, describe
+from egraph_xla.measuring.guard import Entrant, Guard, Refusal
+from egraph_xla.measuring.subject import Decided, Subject
+from egraph_xla.measuring.trials import Trials
+from egraph_xla.measuring.tuner import search_longer
+from egraph_xla.measuring.whole_worker import INPUT
+from egraph_xla.search import caution
+from egraph_xla.search.outcome import CUT_SHORT, Choice, Proposal, Variation, outcome_of
+from egraph_xla.search.patches import CycleError, patched
+
+_TOO_SHORT_TO_TIME = 3e4  # predicted nanoseconds; a call itself takes about as long
+_GENEROUS, _BOLD = 1.02, 0.7  # premiums on new ops
+# Seconds. Together they keep a first call within 8 s more at the median, and 30 s at worst.
+_FOR_TRIALS, _FOR_LARGE_STAKES, _FOR_COMPILING, _FOR_A_RUN, _IN_ALL = 3.0, 7.0, 20.0, 4.0, 24.0
+_HEAD_START_NODES = 300  # from here on, the input is compiled while the search runs
+_CLEAR_GAIN, _UNGUARDED_GAIN = 1.3, 2.0
+
+
+def decide(subject: Subject) -> Decided:
+    settings = subject.settings
+    if not settings.measures:
+        return _by_model(subject)
+    log: dict[str, Any] = {"measured": False, "inputs": "made up" if subject.inputs is None else "given"}
+    log |= {"candidates": [], "busy": False}
+    try:
+        log["device"] = describe(settings.target)
+    except Error as error:
+        decided = _by_model(subject)._replace(log=log | {"reason": str(error)})
+    else:
+        models = map(CostModel, (settings.constants, built_in_constants(settings.target)))
+        if not settings.tune_budget and all(sum(m.node_times(subject.graph)) < _TOO_SHORT_TO_TIME for m in models):
+            return _by_model(subject)._replace(log=log | {"reason": "it is too short to time"})
+        with Device(settings.target, settings.memory_limit) as device:
+            decided = _Measurer(subject, device, log).decide()
+    if settings.tune_budget and decided.log and not decided.log["measured"] and "reason" in decided.log:
+        return decided._replace(warnings=(f"the whole program was not tuned: {decided.log['reason']}",))
+    return decided
+
+
+def _by_model(subject: Subject) -> Decided:
+    proposal = subject.propose(Variation())
+    choice = caution.cautious_choice(subject.graph, proposal, CostModel(subject.settings.constants))
+    return Decided(outcome_of(subject.graph, proposal, choice))
+
+
+class _Measurer:
+    def __init__(self, subject: Subject, device: Device, log: dict[str, Any]) -> None:
+        self._subject, self._device, self._log, self._started = subject, device, log, time.monotonic()
+        self._graph, self._budget = subject.graph, subject.settings.tune_budget
+        device.worker()  # it starts meanwhile
+        self._guard: Guard | None = None
+        with self._noting_why_not():
+            self._guard = Guard(subject, device, log, max(_FOR_COMPILING, self._budget))
+            if len(self._graph.nodes) >= _HEAD_START_NODES:
+                device.in_background(self._guard.compile_input)
+        self._trials = Trials(self._graph, subject.settings, device, subject.on_step)
+
+    @contextlib.contextmanager
+    def _noting_why_not(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            self._guard, self._log["reason"] = None, str(error)[:500]
+
+    def _in(self, seconds: float) -> float:
+        return min(time.monotonic() + seconds, self._subject.deadline)
+
+    def decide(self) -> Decided:
+        proposal = self._subject.propose(Variation(_GENEROUS))
+        choice = self._by_trials(proposal)
+        best = Entrant("cut-outs", choice)
+        # Plain changes are safe, except that XLA compiles a loop as a whole, and may take another path for it.
+        if choice.rewrites or self._budget or any(scope.trips > 1 for scope in self._graph.scopes):
+            best = self._guarded(choice)
+        if self._budget:
+            guard = self._guard if self._guard and self._guard.can_run else None
+            best = search_longer(self._subject, self._trials, guard, best, self._log, self._started + self._budget)
+        trials, log = self._trials, self._log
+        log |= {"winner": best.name, "speedup": best.speedup, "busy": log["busy"] or trials.was_busy}
+        log["cutouts"] = {"timed": trials.timed, "remembered": trials.remembered}
+        by = "measurement" if log["measured"] or trials.timed or trials.remembered else "model"
+        if by == "model":
+            log.setdefault("reason", "no change was large enough to time")
+        return Decided(outcome_of(self._graph, proposal, best.choice), best.name == INPUT, by, log)
+
+    def _by_trials(self, first: Proposal) -> Choice:
+        budget = caution.op_budget(self._graph)
+        proposed = caution.within_ops(caution.as_proposed(first), budget)
+        plain = Choice({patch: ruling for patch, ruling in proposed.kept.items() if patch.is_plain}, proposed.declined)
+        if proposed.rewrites:
+            self._device.wait()
+        deadlines = self._in(_FOR_TRIALS), self._in(_FOR_LARGE_STAKES)
+        choice = self._trials.improve(plain, proposed.rewrites, deadlines, trust=True)
+        # What lost may have a runner-up, and what the model thinks a little worse may be better.
+        for premium in (_GENEROUS, _BOLD):
+            lost = [patch for patch, ruling in choice.declined.items() if ruling.verdict != "not timed"]
+            if time.monotonic() > deadlines[0] or first.stop_reason in CUT_SHORT:
+                break
+            if lost or premium == _BOLD:
+                banned = frozenset().union(*(patch.decisions for patch in lost))
+                banned = banned.difference(*(patch.decisions for patch in choice.kept))
+                choice = self._with_another(choice, Variation(premium, banned=banned), deadlines)
+        return choice
+
+    def _with_another(self, choice: Choice, variation: Variation, deadlines: tuple[float, float]) -> Choice:
+        budget = caution.op_budget(self._graph)
+        try:
+            offered = caution.within_ops(caution.as_proposed(self._subject.propose(variation)), budget).rewrites
+            if offered:
+                self._device.wait()
+            improved = caution.within_ops(self._trials.improve(choice, offered, deadlines, trust=False), budget)
+            patched(self._graph, improved.kept)
+        except (Error, CycleError):
+            return choice
+        return improved
+
+    def _guarded(self, choice: Choice) -> Entrant:
+        """The most of `choice` that holds up as a whole."""
+        self._device.wait()
+        with self._noting_why_not():
+            if self._guard:
+                self._guard.start(max(_FOR_A_RUN, self._budget / 8))
+        if not (self._guard and self._guard.can_run):
+            untimed = [patch for patch in choice.rewrites if choice.kept[patch].verdict == "predicted"]
+            weak = [patch for patch in untimed if patch.nanoseconds[0] < _UNGUARDED_GAIN * patch.nanoseconds[1]]
+            choice = choice.without(weak, "not timed")
+        if not self._guard:
+            return Entrant("cut-outs", caution.within_memory(self._graph, choice))
+        name, attempt = "cut-outs", 1
+        while True:
+            began = time.monotonic()
+            found = self._guard.admit(name, choice)
+            if isinstance(found, Entrant):
+                return found
+            now, attempt = time.monotonic(), attempt + 1
+            if not choice.rewrites or now + (now - began) > min(self._started + _IN_ALL, self._subject.deadline):
+                return Entrant(INPUT, choice.without(choice.kept, found.verdict), 1.0)
+            choice = _less_of(choice, found)
+            name = f"cut-outs, attempt {attempt}" if choice.rewrites else "plain changes"
+
+
+def _less_of(choice: Choice, refusal: Refusal) -> Choice:
+    """Without the likeliest causes of a refusal, or failing that without all but the plain changes."""
+    if refusal.verdict == "refused for memory":
+        largest = max(map(caution.largest_new_value, choice.rewrites))
+        least = min(largest, refusal.excess_bytes) / 2
+        suspects = [patch for patch in choice.rewrites if caution.largest_new_value(patch) >= least]
+    elif refusal.verdict == "refused for compile time":
+        kept = caution.within_ops(choice, caution.added_ops(choice.rewrites) // 2).kept
+        suspects = [patch for patch in choice.rewrites if patch not in kept]
+    else:
+        suspects = [patch for patch in choice.rewrites if (choice.kept[patch].speedup or 0) < _CLEAR_GAIN]
+    return choice.without(suspects or choice.rewrites, refusal.verdict)

@@ -1,0 +1,234 @@
+"""Deciding by measurement. Programs are really compiled and run, but the clock's answers are scripted."""
+
+import io
+import json
+import pickle
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax import lax
+
+import egraph_xla
+from egraph_xla.explaining import text
+from egraph_xla.measuring import cutout_worker, device, remembering, timing, whole_worker
+from egraph_xla.measuring.timing import Duel, Ratio, Terms
+from egraph_xla.search.outcome import Variation
+from tests.support import assert_close, chain, lower, normal, ops, optimized, used_rules, write_rule
+
+LARGE = (normal(768, 768), normal(768, 768), normal(768))
+LONGER = {"tune": True, "tune_budget": 1}
+
+
+class Clock:
+    """Answers every duel with a given speed-up, and records what the worker was asked."""
+
+    def __init__(self):
+        self.cutout, self.whole, self.spread, self.busy, self.calls = 3.0, 3.0, 1.01, False, []
+
+    def count(self, function):
+        return sum(called is function for called, _ in self.calls)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock, call = Clock(), device.Device.call
+
+    def scripted(self, function, *args, seconds):
+        clock.calls.append((function, args))
+        found = call(self, function, *args, seconds=120)
+        if isinstance(found, whole_worker.Compiled):
+            return found._replace(seconds=0.1)
+        if not isinstance(found, Duel):
+            return found
+        speedup = clock.cutout if function is cutout_worker.time_forms else clock.whole
+        return Duel(Ratio(speedup, speedup / clock.spread, speedup * clock.spread), found.seconds, clock.busy)
+
+    monkeypatch.setattr(device.Device, "call", scripted)
+    for name in ("_FOR_TRIALS", "_FOR_LARGE_STAKES", "_IN_ALL"):
+        monkeypatch.setattr(f"egraph_xla.measuring.decider.{name}", 300.0)
+    return clock
+
+
+def measured(function, *args, **options):
+    return optimized(function, *args, **{"tune": None, "tolerance": 1e-3} | options)
+
+
+def layers(count):
+    def function(a, b, v):
+        for layer in range(count):
+            v = lax.optimization_barrier(chain(a[layer], b[layer], v))
+        return v
+
+    return function, [normal(512, 512) / 20] * count, [normal(512, 512) / 20] * count, normal(512)
+
+
+def test_a_gain_is_kept_and_marked_as_measured(clock):
+    report = measured(chain, *LARGE).report
+    assert [(c.verdict, c.measured_speedup) for c in report.changes] == [("measured", 3.0)]
+    assert (report.decided_by, report.tuning["speedup"]) == ("measurement", 3.0)
+    assert "measured 3.00x on a cut-out" in text.changes(report)
+    assert egraph_xla.Report.from_json(report.to_json()) == report
+
+
+@pytest.mark.parametrize(
+    ("script", "verdict"),
+    [
+        ({"cutout": 0.5}, "measured slower"),
+        ({"cutout": 1.2, "spread": 1.5}, "no clear gain"),
+        ({"cutout": 1.2, "busy": True}, "no clear gain"),
+        ({"whole": 0.8}, "measured slower"),
+    ],
+)
+def test_a_loss_or_a_doubt_keeps_the_inputs_form(clock, script, verdict):
+    vars(clock).update(script)
+    report = measured(chain, *LARGE).report
+    assert report.changes == []
+    assert report.declined[0].verdict == verdict
+    assert {rule.name: rule.status for rule in report.rules}["regroup-products"] == verdict
+
+
+def test_equal_layers_and_a_second_program_pay_once(clock):
+    report = measured(*layers(1)).report
+    once = clock.count(cutout_worker.time_forms)
+    assert once == report.tuning["cutouts"]["timed"] > 0
+    assert len(measured(*layers(3)).report.changes) == 3
+    assert clock.count(cutout_worker.time_forms) == once
+
+
+def test_a_verdict_in_doubt_is_not_stored(clock):
+    clock.cutout, clock.spread = 1.2, 1.5
+    measured(*layers(1))
+    clock.cutout, clock.spread = 3.0, 1.01
+    assert len(measured(*layers(2)).report.changes) == 2
+
+
+def test_a_rerun_gives_the_same_bytes_and_runs_nothing(clock):
+    source = lower(chain, *LARGE)
+    first = egraph_xla.optimize(source)
+    clock.cutout, clock.calls = 0.5, []
+    second = egraph_xla.optimize(source)
+    assert (second.stablehlo, second.report.changes) == (first.stablehlo, first.report.changes)
+    assert (first.report.cached, second.report.cached, clock.calls) == (False, True, [])
+
+
+def test_a_plain_simplification_is_not_timed(clock):
+    report = measured(lambda x: jnp.sin(x.T.T), LARGE[0]).report
+    assert ([change.verdict for change in report.changes], clock.calls) == (["plain"], [])
+
+
+def test_a_loop_that_is_slower_in_any_form_goes_back_as_it_came(clock):
+    clock.whole, source = 0.5, lower(lambda x: lax.fori_loop(0, 9, lambda _, y: jnp.sin(y.T.T), x), LARGE[0])
+    result = egraph_xla.optimize(source, strict=True)
+    assert ops(result.stablehlo)["transpose"] == 2
+    assert "the input as it came" in text.summary(result.report)
+
+
+@pytest.mark.parametrize("options", [{"tune": False}, {"target": "gpu"}])
+def test_the_model_alone_runs_nothing_and_says_so(clock, options):
+    if "target" in options and jax.default_backend() == "gpu":
+        pytest.skip("the target is present")
+    report = egraph_xla.optimize(lower(chain, *LARGE), strict=True, **options).report
+    assert (report.decided_by, report.warnings, clock.calls) == ("model", [], [])
+    assert "the cost model decided alone" in text.summary(report)
+    assert "predicted to save" in text.changes(report)
+
+
+def test_wrong_costs_do_not_excuse_a_change_from_its_trial(clock, tmp_path):
+    costs = tmp_path / "costs.json"
+    free = dict.fromkeys(egraph_xla.optimize(lower(jnp.abs, LARGE[0]), tune=False).report.work_before, 0)
+    costs.write_text(json.dumps({"format": 1, "nanoseconds": free | {"library_call": 0, "arithmetic": 1e-3}}))
+    rule = write_rule(tmp_path, "(rewrite (Abs x) (Power (Power x 2) 0.5))")
+    options, clock.cutout = {"costs": costs, "rules": rule, "disable": "scalar.egg"}, 0.1
+    assert optimized(jnp.abs, LARGE[0], **options).report.changes
+    assert measured(jnp.abs, LARGE[0], **options).report.changes == []
+
+
+def test_a_program_with_other_results_is_dropped(clock, tmp_path):
+    result = measured(jnp.sin, normal(100_000), rules=write_rule(tmp_path, "(rewrite (Sine x) (Abs x))"))
+    assert ops(result.stablehlo)["sine"] == 1
+    assert "differ" in result.report.tuning["candidates"][0]["dropped"]
+
+
+def test_a_crash_on_the_device_only_loses(clock, monkeypatch):
+    call = device.Device.call
+
+    def crashing(self, function, *args, seconds):
+        crashes = function is whole_worker.load and args[1] == "cut-outs"
+        return self.worker().call("os:abort") if crashes else call(self, function, *args, seconds=seconds)
+
+    monkeypatch.setattr(device.Device, "call", crashing)
+    report = measured(chain, *LARGE).report
+    assert report.changes == []
+    assert "crash" in report.tuning["candidates"][0]["dropped"]
+
+
+@pytest.mark.parametrize("tune", [None, False])
+def test_pairs_that_xla_fuses_away_are_not_stored(clock, tune):
+    def temporaries(jit):
+        nearest = jit(lambda a: ((a[:, None] - a[None]) ** 2).sum(-1).min(1))
+        compiled = nearest.lower(jax.ShapeDtypeStruct((30_000, 3), "float32")).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+
+    assert temporaries(egraph_xla.jit(strict=True, tune=tune)) <= 2 * temporaries(jax.jit) + (32 << 20)
+
+
+def test_unrolling_is_refused_for_its_compile_time(monkeypatch):
+    def depthwise(x, w):
+        numbers = ("NHWC", "HWIO", "NHWC")
+        return lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=numbers, feature_group_count=64)
+
+    monkeypatch.setattr("egraph_xla.search.caution._HARMLESS_OPS", 20)
+    report = optimized(depthwise, normal(4, 28, 28, 64), normal(5, 5, 1, 64)).report
+    assert {rule.name: rule.status for rule in report.rules}["convolution-by-taps"] == "refused for compile time"
+
+
+def test_an_effect_is_never_run_and_cutouts_still_decide(clock):
+    seen = []
+    fast = egraph_xla.jit(lambda a, b, v: jax.debug.callback(seen.append, a @ b @ v), strict=True)
+    fast(*LARGE)
+    jax.effects_barrier()
+    assert (len(seen), clock.count(whole_worker.load)) == (1, 0)
+    assert "regroup-products" in used_rules(*fast.reports)
+    assert "side effects" in fast.reports[0].tuning["reason"]
+
+
+def test_a_loop_that_never_ends_on_made_up_arguments_is_given_up(monkeypatch):
+    def spin(a, b, v):
+        return lax.while_loop(lambda x: x[0] != 12345, lambda x: x * 0.5, a @ b @ v)
+
+    monkeypatch.setattr("egraph_xla.measuring.decider._FOR_A_RUN", 0.5)
+    report = egraph_xla.optimize(lower(spin, *LARGE), strict=True, **LONGER).report
+    assert not report.tuning["measured"]
+    assert "not run to its end" in report.warnings[0]
+
+
+def test_jit_tunes_on_the_callers_arguments_and_donates_them_once(clock):
+    fast = egraph_xla.jit(lambda v, unused, b, a: chain(a, b, v), donate_argnums=0, strict=True, **LONGER)
+    donated = jnp.array(LARGE[2])
+    assert_close(fast(donated, 1.0, LARGE[1], LARGE[0]), chain(*LARGE), 1e-2)
+    assert donated.is_deleted()
+    assert fast.reports[0].tuning["inputs"] == "given"
+
+
+@pytest.mark.parametrize(("whole", "winner"), [(1.0, "cut-outs"), (1.1, "cost model")])
+def test_the_longer_search_leaves_the_default_only_for_a_faster_program(clock, monkeypatch, whole, winner):
+    monkeypatch.setattr("egraph_xla.measuring.tuner._openings", lambda _: {"cost model": Variation()})
+    clock.cutout, clock.whole = 1.0, whole
+    report = measured(chain, *LARGE, tune=True, tune_budget=300).report
+    names = [candidate["name"] for candidate in report.tuning["candidates"]]
+    assert names[:2] == ["cut-outs", "cost model"]
+    assert (report.tuning["winner"], bool(report.changes)) == (winner, whole > 1)
+
+
+@pytest.mark.parametrize(("speedup", "most_turns"), [(5.0, 10), (1.1, 14), (1.0, 14), (0.2, 10)])
+def test_a_duel_ends_as_soon_as_it_is_clear(speedup, most_turns):
+    turns = []
+    found = timing.duel(lambda _: turns.append(1) or 1e-3, lambda _: 1e-3 / speedup, Terms(1.03, 0.002, 45, 60))
+    assert found.speedup.median == pytest.approx(speedup)
+    assert len(turns) <= most_turns
+
+
+def test_a_cache_entry_cannot_call_anything():
+    with pytest.raises(pickle.UnpicklingError):
+        remembering._RecordsOnly(io.BytesIO(pickle.dumps(print))).load()
