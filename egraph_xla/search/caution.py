@@ -10,6 +10,7 @@ from egraph_xla.search.outcome import Choice, Proposal, Ruling
 from egraph_xla.search.patches import Patch, patched
 
 _LIBRARIES, _VIEWS = ops_with(Trait.LIBRARY), ops_with(Trait.VIEW)
+_SURELY_STORED = KERNELS - {"Reduce"}  # XLA merges a reduction with the next
 _HARMLESS_BYTES = 32 << 20
 # XLA takes about a millisecond of compile time for each op.
 _HARMLESS_OPS = 1500
@@ -39,7 +40,7 @@ def largest_new_value(patch: Patch) -> int:
 
 def within_memory(graph: Graph, choice: Choice) -> Choice:
     """Without the patches that make a value far larger than any that the input surely stores."""
-    stored = [node for node in graph.nodes if node.op in STRUCTURAL or node.op in KERNELS]
+    stored = [node for node in graph.nodes if node.op in STRUCTURAL or node.op in _SURELY_STORED]
     read = [arg for node in stored if node.op == OPAQUE or node.op in _LIBRARIES for arg in node.args]
     sizes = [node.type.nbytes for node in (*stored, *(graph.nodes[index] for index in (*read, *graph.results)))]
     limit = max(_HARMLESS_BYTES, 2 * max(sizes, default=0))

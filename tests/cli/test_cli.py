@@ -67,7 +67,7 @@ def test_a_full_disk_keeps_the_output(source, tmp_path, monkeypatch, capsys):
 
     (tmp_path / "out.mlir").write_text("precious")
     monkeypatch.setattr(os, "fsync", full)
-    assert cli("optimize", source, "-o", tmp_path / "out.mlir") == 1
+    assert cli("optimize", source, "-o", tmp_path / "out.mlir", "--no-tune") == 1
     assert "out.mlir: cannot be written: No space left" in capsys.readouterr().err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["chain.mlir", "out.mlir"]
     assert (tmp_path / "out.mlir").read_text() == "precious"

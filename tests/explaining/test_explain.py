@@ -10,8 +10,8 @@ from tests.support import CHAIN, chain, jit, lower, optimize, used_rules, write_
 def test_a_change_names_the_users_line_and_the_saving():
     line = chain.__code__.co_firstlineno + 1
     for function in (chain, jax.jit(chain), jit(chain)):
-        text = str(egraph_xla.explain(function, *CHAIN))
-        assert f"support.py:{line}: regroup a chain of products, 1.8 MFLOP to 37.4 kFLOP" in text
+        text = str(egraph_xla.explain(function, *CHAIN))  # whether or not a timing lets the change be made
+        assert f"support.py:{line}: regroup a chain of products, 1.8 MFLOP to 37.5 kFLOP" in text
 
 
 def test_a_jitted_function_is_explained_with_its_own_options():
@@ -22,7 +22,7 @@ def test_every_rule_has_a_status_and_a_reason(tmp_path):
     rules = """
     (rewrite (DotGeneral x y s p) (Negate (DotGeneral (Negate x) y s p)) :when ((= (rank y) 1)) :name "dearer" :ruleset late)
     (rewrite (DotGeneral x y s p) (DotGeneral x y s p) :when ((is-integer x)) :name "guarded")"""
-    report = egraph_xla.explain(lower(chain, *CHAIN), rules=[write_rule(tmp_path, rules)]).report
+    report = egraph_xla.explain(lower(chain, *CHAIN), rules=[write_rule(tmp_path, rules)], tune=False).report
     found = {rule.name: rule for rule in report.rules}
     statuses = [found[name].status for name in ("regroup-products", "dearer", "guarded", "add-zero")]
     assert statuses == ["used", "lost on cost", "never matched", "never matched"]

@@ -219,7 +219,7 @@ def test_cache_hits_and_keys(private_cache, tmp_path):
             path.write_text("; edited")
         found.append(was_cached(**options))
     assert found == [False, True, False, False, True, False]
-    assert len(list(private_cache.iterdir())) == 4
+    assert len(list(private_cache.iterdir())) == 2 * 4  # each has its module and its decisions
 
 
 def test_a_damaged_entry_is_a_miss(private_cache):

@@ -32,7 +32,7 @@ def test_worth_holds_a_rule_back_and_is_reported_as_such(tmp_path):
     assert statuses(rounded, X, rules=rules)["mine"].status == "used"
     small = statuses(rounded, X[0], rules=rules)["mine"]
     assert (small.status, small.detail) == ("not worth it", ":worth (> n 100) refused 1")
-    assert "not worth it" in str(egraph_xla.explain(lower(rounded, X[0]), rules=rules))
+    assert "not worth it" in str(egraph_xla.explain(lower(rounded, X[0]), rules=rules, tune=False))
 
 
 def test_the_checker_ignores_worth(tmp_path):
