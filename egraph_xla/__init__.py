@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from egraph_xla.benchmarks.bench import bench
     from egraph_xla.checking.check import rule_checks
     from egraph_xla.explaining.explanation import explain
+    from egraph_xla.jitting.installing import install
     from egraph_xla.jitting.wrapper import jit
     from egraph_xla.report import Report
 
@@ -23,6 +24,7 @@ __all__ = [
     "RuleError",
     "bench",
     "explain",
+    "install",
     "jit",
     "optimize",
     "rule_checks",
@@ -35,6 +37,7 @@ _HOMES = {
     "bench": "benchmarks.bench",
     "rule_checks": "checking.check",
     "explain": "explaining.explanation",
+    "install": "jitting.installing",
     "jit": "jitting.wrapper",
     "optimize": "api",
 }

@@ -24,6 +24,9 @@ class Result:
     def report(self) -> Report:
         return self._optimized.report
 
+    def _repr_html_(self) -> str:
+        return self.report._repr_html_()
+
     @cached_property
     def stablehlo(self) -> str:
         return stablehlo_text(self._optimized.program)

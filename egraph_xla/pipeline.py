@@ -16,7 +16,7 @@ from egraph_xla.measuring.communication import without_more_communication
 from egraph_xla.measuring.decider import decide
 from egraph_xla.measuring.remembering import remembered
 from egraph_xla.measuring.subject import Decided, Subject
-from egraph_xla.mlir.locations import Origin, source_line
+from egraph_xla.mlir.locations import Origin, location_of, source_line
 from egraph_xla.mlir.program import Program
 from egraph_xla.readers.function import read_function
 from egraph_xla.report import Change, Report
@@ -98,7 +98,7 @@ def _fill_report(report: Report, graph: Graph, origins: Sequence[Origin], outcom
 
     def located(difference: Difference) -> Change:
         known = difference.origin != NO_ORIGIN
-        source = source_line(origins[difference.origin], report.name) if known else report.name
+        source = source_line(location_of(origins[difference.origin]), report.name) if known else report.name
         return replace(difference.change, source=source)
 
     report.changes, report.declined = (list(map(located, own)) for own in (outcome.differences, outcome.declined))

@@ -5,6 +5,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from egraph_xla.display.lines import report_html
+
 FORMAT = 1
 
 _LISTS_OF_CHANGES = ("changes", "declined")
@@ -74,6 +76,9 @@ class Report:
     opaque_ops: dict[str, int] = field(default_factory=dict)  # how many of each op no rule could see into
     decided_by: str = "model"  # or "measurement"
     declined: list[Change] = field(default_factory=list)  # proposed, and not made
+
+    def _repr_html_(self) -> str:
+        return report_html(self)
 
     def to_json(self) -> str:
         fields = dataclasses.asdict(self)

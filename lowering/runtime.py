@@ -41,6 +41,10 @@ class Executable:
     def temporary_bytes(self) -> int:
         return int(self._compiled.get_compiled_memory_stats().temp_size_in_bytes)
 
+    @property
+    def hlo(self) -> str:
+        return str(self._compiled.hlo_modules()[0].to_string())
+
     def results(self, arguments: Sequence[Any]) -> list[Array]:
         with jax.enable_x64():
             return [np.asarray(result) for result in self._compiled.execute(arguments)]

@@ -23,7 +23,7 @@ def test_the_wheel_is_whole_and_works_outside_the_checkout(tmp_path):
     with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info" not in name} == expected
         wheel.extractall(site)
-    script = "import sys, egraph_xla as e; print(e.__file__, e.optimize(sys.stdin.read(), strict=True).report.changes[0].rules)"
+    script = "import sys, egraph_xla as e; print(e.__file__, e.optimize(sys.stdin.read(), strict=True, tune=False).report.changes[0].rules)"
     done = subprocess.run(
         [sys.executable, "-c", script],
         input=lower(chain, *CHAIN).as_text(),

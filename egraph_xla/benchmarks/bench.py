@@ -1,13 +1,17 @@
 """A program timed against its optimized form."""
 
 import dataclasses
+import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import median
 from typing import Any
 
+from egraph_xla.display.tables import notebook_html, with_prefix
 from egraph_xla.errors import Error
+from egraph_xla.jitting.calls import Call
 from egraph_xla.measuring.device import Device, describe
 from egraph_xla.measuring.session import Session, runnable_text
 from egraph_xla.measuring.timing import ratio
@@ -18,6 +22,9 @@ from egraph_xla.readers.arguments import check_arguments
 from egraph_xla.readers.program import Source, load
 from egraph_xla.report import Report
 from egraph_xla.search.settings import PathLike, make_settings
+from egraph_xla.system.progress import progress_bar, show_step
+
+_OPTIONS = {*inspect.signature(make_settings).parameters, "strict"}
 
 
 @dataclass
@@ -48,12 +55,29 @@ class Measurement:
         values = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name != "report"}
         return {name: None if value == math.inf else value for name, value in values.items()}
 
+    def _repr_html_(self) -> str:
+        def row(title: str, unit: str, *values: float | None) -> tuple[str, ...]:
+            return title, *("-" if x is None else with_prefix(x, unit) if unit else f"{x:.0e}" for x in values)
+
+        head = f"{self.name}: {self.status}{self.detail and ': '}{self.detail}"
+        if self.speedup is None:
+            return notebook_html(head)
+        interval = f"95% interval {self.speedup_low:.2f} to {self.speedup_high:.2f}, noise {self.noise:.0%}"
+        rows = [
+            ("", "before", "after"),
+            row("time", "s", self.seconds_before, self.seconds_after),
+            row("XLA's compile time", "s", self.compile_seconds_before, self.compile_seconds_after),
+            row("peak memory", "B", self.peak_bytes_before, self.peak_bytes_after),
+            row("error against float64", "", self.float64_error_before, self.float64_error_after),
+        ]
+        return notebook_html(f"{head}\nmeasured {self.speedup:.2f}x ({interval}) on {self.device}", rows)
+
 
 def bench(
-    source: Source,
-    *,
+    source: Source | Callable[..., Any],
+    *args: Any,
     inputs: PathLike | Sequence[Any] | None = None,
-    against: Source | None = None,
+    against: Source | Callable[..., Any] | None = None,
     rounds: int = 15,
     seconds: float = 2.0,
     float64: bool = True,
@@ -61,22 +85,34 @@ def bench(
 ) -> Measurement:
     """Times `source` against its optimized form, or against the program `against`, for about `seconds`.
 
-    `options` are those of `optimize`. Bad input raises; a program that cannot be run gives the status "failed".
+    Either may be a function, which is called with `args` and any keywords that are not options of `optimize`.
+    Bad input raises; a program that cannot be run gives the status "failed".
     """
     if rounds < 1 or not seconds > 0:
         raise ValueError("rounds and seconds must be positive")
-    settings, program = make_settings(**options), load(source)
+    if args and not callable(source):
+        raise TypeError("only a function takes arguments; give those of a program as inputs=[...]")
+    call = Call.of(source, args, options, _OPTIONS) if callable(source) else Call((), {}, {"target": "cpu"} | options)
+    strict = call.options.pop("strict", False)
+
+    def program_of(given: Source | Callable[..., Any]) -> Program:
+        return call.program(given) if callable(given) else load(given)
+
+    settings, program = make_settings(**call.options), program_of(source)
     arguments = check_arguments(program, inputs)
     measurement = Measurement(program.name, versions=versions())
     if against is None:
-        optimized = optimize_program(program, settings, arguments)
+        optimized = optimize_program(program, settings, arguments, strict)
         other, measurement.report = optimized.program, optimized.report
         measurement.optimize_seconds = optimized.report.seconds
     else:
-        other = load(against)
+        other = program_of(against)
     try:
         measurement.device = describe(settings.target)
-        with Device(settings.target, settings.memory_limit) as device:
+        with (
+            progress_bar(f"timing {program.name}") as bar,
+            Device(settings.target, settings.memory_limit, partial(show_step, bar)) as device,
+        ):
             session = Session(program, device, arguments, settings.time_limit)
             _measure(measurement, session, other, rounds, seconds, float64)
     except Error as error:

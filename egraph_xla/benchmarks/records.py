@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from egraph_xla.benchmarks.bench import Measurement
+from egraph_xla.display.tables import table, with_prefix
 from egraph_xla.errors import InputError
-from egraph_xla.explaining.text import table, with_prefix
 from egraph_xla.system.text import decode
 
 Record = dict[str, Any]
@@ -91,7 +91,7 @@ def read_records(path: Path) -> list[Record]:
         if not stored:
             raise ValueError("it holds no measurement")
         return [Measurement(record["name"]).to_dict() | record for record in stored]
-    except (OSError, ValueError, LookupError, TypeError, csv.Error) as error:
+    except (OSError, ValueError, LookupError, TypeError, RecursionError, csv.Error) as error:
         raise InputError(f"{path}: not the JSON or CSV output of `egraph-xla bench`: {error}") from None
 
 

@@ -26,7 +26,7 @@ _OPTIONS = (
 
 
 def optimizer_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in _OPTIONS if getattr(arguments, name) is not None}
+    return {name: getattr(arguments, name) for name in _OPTIONS if getattr(arguments, name, None) is not None}
 
 
 @contextlib.contextmanager

@@ -7,8 +7,8 @@ from egraph_xla.explaining.explanation import explain
 
 
 def run(arguments: argparse.Namespace) -> int:
-    explanation = explain(arguments.input, **optimizer_options(arguments))
+    explanation = explain(arguments.input, profile=arguments.profile, **optimizer_options(arguments))
     if arguments.html:
         write_output(arguments.html, explanation.html)
-    print(explanation.terms if arguments.terms else explanation)
+    print(explanation.terms if arguments.terms else explanation.details if arguments.all else explanation)
     return 0

@@ -37,9 +37,17 @@ def _selection_options() -> argparse.ArgumentParser:
     return parser
 
 
+def _program_options() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument("--target", choices=TARGETS, default="cpu", help="whose costs to use (default: cpu)")
+    parser.add_argument(
+        "--inputs", type=Path, metavar="FILE.npz", help="arguments to run with, from numpy.savez(file, *arguments)"
+    )
+    return parser
+
+
 def _optimizer_options() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(add_help=False, parents=[_selection_options()])
-    parser.add_argument("--target", choices=TARGETS, default="cpu", help="whose costs to use (default: cpu)")
     parser.add_argument(
         "--rules", action="append", default=[], type=Path, metavar="PATH", help="a rule file or folder to add"
     )
@@ -49,9 +57,6 @@ def _optimizer_options() -> argparse.ArgumentParser:
         help="search longer; or with --no-tune, run nothing and let the cost model decide (default: short timings)",
     )
     parser.add_argument("--tune-budget", type=_positive, metavar="SECONDS", help=f"default: {TUNE_BUDGET:g}")
-    parser.add_argument(
-        "--inputs", type=Path, metavar="FILE.npz", help="arguments to run with, from numpy.savez(file, *arguments)"
-    )
     parser.add_argument("--costs", type=Path, metavar="FILE.json", help="cost constants fitted to your machine")
     parser.add_argument("--time-limit", type=_positive, metavar="SECONDS", help=f"default: {TIME_LIMIT:g}")
     parser.add_argument(
@@ -67,7 +72,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="egraph-xla", description=egraph_xla.__doc__)
     parser.add_argument("--version", action="version", version=egraph_xla.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    shared = [_optimizer_options()]
+    shared = [_optimizer_options(), _program_options()]
 
     optimize = commands.add_parser("optimize", parents=shared, help="write a faster equivalent of a program")
     optimize.add_argument(
@@ -82,6 +87,13 @@ def make_parser() -> argparse.ArgumentParser:
     optimize.add_argument("--report", type=Path, metavar="FILE.json")
     optimize.add_argument("--strict", action="store_true", help="fail, rather than hand the input back")
 
+    run = commands.add_parser(
+        "run", parents=shared[:1], allow_abbrev=False, help="run a Python script, optimizing what JAX compiles in it"
+    )
+    run.add_argument("--strict", action="store_true", help="fail, rather than run a program unoptimized")
+    run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module and its arguments, as for python")
+    run.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGUMENT ...]")
+
     bench = commands.add_parser("bench", parents=shared, help="time programs against their optimized forms")
     bench.add_argument("input", type=Path, nargs="+", metavar="IN", help="programs, or folders of them")
     bench.add_argument("--format", choices=("table", "json", "csv"), help="default: by OUT's suffix, else table")
@@ -93,8 +105,10 @@ def make_parser() -> argparse.ArgumentParser:
     bench.add_argument("--rounds", type=_count, default=15, help="default: 15")
     bench.add_argument("--seconds", type=_positive, default=2.0, help="of timing for each program (default: 2)")
 
-    explain = commands.add_parser("explain", parents=shared, help="say what changed, and what each rule did")
+    explain = commands.add_parser("explain", parents=shared, help="say where the time goes, and what was done there")
     explain.add_argument("input", type=Path, metavar="IN")
+    explain.add_argument("--profile", action="store_true", help="take the hot spots from a real run")
+    explain.add_argument("--all", action="store_true", help="also list every change, and what each rule did")
     explain.add_argument("--terms", action="store_true", help="print the program as the terms that rules match")
     explain.add_argument("--html", type=Path, metavar="FILE", help="write a page with the graphs before and after")
 
@@ -126,10 +140,12 @@ def _start_workers(arguments: argparse.Namespace) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    arguments = make_parser().parse_args(argv)
+    if arguments.command == "run":  # errors and signals are the script's own
+        return int(import_module("egraph_xla.cli.run").run(arguments))
     if argv is None:
         # Python would hold Ctrl-C back until native code returns. Workers end with their parent.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    arguments = make_parser().parse_args(argv)
     try:
         _start_workers(arguments)
         status: int = import_module(f"egraph_xla.cli.{arguments.command}").run(arguments)

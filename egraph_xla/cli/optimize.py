@@ -9,8 +9,8 @@ from typing import BinaryIO
 
 from egraph_xla.api import optimize
 from egraph_xla.cli.common import open_output, optimizer_options, write_output
+from egraph_xla.display.lines import summary
 from egraph_xla.errors import Error
-from egraph_xla.explaining import text
 from egraph_xla.lowering.formats import write
 from egraph_xla.options import FORMAT_OF_SUFFIX
 from egraph_xla.readers.files import programs_in
@@ -54,7 +54,7 @@ def _optimize_file(arguments: argparse.Namespace, source: Path, output: Path, re
         write(result._optimized.program, format, packed)
     if report:
         write_output(report, result.report.to_json())
-    print(text.summary(result.report), file=sys.stderr)
+    print(summary(result.report), file=sys.stderr)
 
 
 def _compressed(stream: BinaryIO) -> gzip.GzipFile:

@@ -4,7 +4,7 @@ import argparse
 
 from egraph_xla.checking.audit import audit
 from egraph_xla.checking.check import rule_checks
-from egraph_xla.explaining.text import table
+from egraph_xla.display.tables import table
 from egraph_xla.language import library
 from egraph_xla.language.reference import reference
 from egraph_xla.search.settings import make_settings

@@ -27,6 +27,6 @@ def read_constants(target: str, path: Path | None = None) -> dict[str, float]:
         own = {kind: float(value) for kind, value in stored["nanoseconds"].items()}
         if not all(0 <= value < math.inf for value in own.values()):
             raise ValueError("a constant is negative or not finite")
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path}: not a file of cost constants: {error}") from None
     return built_in_constants(target) | own

@@ -14,7 +14,7 @@ from egraph_xla.costs.fusion import (
     is_strided,
     must_be_written,
 )
-from egraph_xla.ir.graph import STRUCTURAL, Graph
+from egraph_xla.ir.graph import STRUCTURAL, Graph, Node
 from egraph_xla.ir.types import TensorType
 from egraph_xla.ops import OPS, work
 
@@ -91,3 +91,15 @@ def total_work(graph: Graph) -> work.Work:
     for counts, weight in _node_work(graph):
         total.update({kind: amount * weight for kind, amount in counts.items()})
     return dict(+total)
+
+
+def node_flops(graph: Graph) -> list[float]:
+    def flops(node: Node) -> int:
+        record = OPS[node.op]
+        return record.flops(node.type, *record.grouped([graph.nodes[arg].type for arg in node.args]), *node.attrs)
+
+    weights = graph.scope_weights()
+    return [
+        weights[scope] * flops(node) if node.op in OPS else 0
+        for node, scope in zip(graph.nodes, graph.node_scopes(), strict=True)
+    ]

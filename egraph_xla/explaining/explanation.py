@@ -1,22 +1,45 @@
 """`egraph_xla.explain`."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
-import jax
-
-from egraph_xla.api import Result, optimize
+from egraph_xla.api import optimize
+from egraph_xla.display.lines import summary
+from egraph_xla.display.tables import Rows, notebook_html, table
 from egraph_xla.explaining import page, text
+from egraph_xla.explaining.hot_spots import HotSpots, find_hot_spots
+from egraph_xla.ir.types import Array
+from egraph_xla.jitting.calls import Call
+from egraph_xla.language.library import short_path
 from egraph_xla.language.printing import show_graph
-from egraph_xla.readers.program import Source
+from egraph_xla.mlir.program import Program
+from egraph_xla.pipeline import optimize_program
+from egraph_xla.readers.arguments import check_arguments
+from egraph_xla.readers.program import Source, load
 from egraph_xla.report import Report
+from egraph_xla.search.settings import Settings, make_settings
+
+_SIGNATURE = inspect.signature(optimize)
+_OPTIONS = {*_SIGNATURE.parameters, "profile"} - {"source"}
+_CHANGES_AT_A_GLANCE = 3
 
 
 class Explanation:
-    """Prints as what changed and what each rule did."""
+    """Prints as the result, then where the time goes and what was done there."""
 
-    def __init__(self, result: Result) -> None:
-        self._optimized = result._optimized
+    def __init__(
+        self, program: Program, settings: Settings, inputs: Sequence[Array] | None, strict: bool, profile: bool
+    ) -> None:
+        self._optimized = optimize_program(program, settings, inputs, strict)
+        self._program, self._settings, self._inputs, self._profile = program, settings, inputs, profile
+
+    @cached_property
+    def _hot_spots(self) -> HotSpots:
+        if not self._optimized.outcome:
+            return HotSpots([])
+        return find_hot_spots(self._program, self._optimized.outcome, self._settings, self._inputs, self._profile)
 
     @property
     def report(self) -> Report:
@@ -29,25 +52,45 @@ class Explanation:
 
     @property
     def html(self) -> str:
-        """A self-contained page with the graphs before and after."""
-        return page.render(self._optimized)
+        """A self-contained page with the hot spots, and the graphs before and after."""
+        return page.render(self._optimized, self._hot_spots)
+
+    @property
+    def details(self) -> str:
+        """The explanation with every change, made or not, and with what each rule did."""
+        return _as_text(self._parts(everything=True))
+
+    def _parts(self, everything: bool = False) -> list[str | Rows]:
+        report, own_files = self.report, {short_path(rules.path) for rules in self._settings.rule_texts}
+        rules = [rule for rule in report.rules if everything or rule.file.rpartition(":")[0] in own_files]
+        changes = text.changes(report, None if everything else _CHANGES_AT_A_GLANCE)
+        hot_spots = text.heading(self._hot_spots), text.hot_spots(self._hot_spots)
+        return [summary(report), *hot_spots, changes, text.opaque_ops(report), text.rules(rules)]
 
     def __str__(self) -> str:
-        sections = (text.summary, text.changes, text.opaque_ops, text.rules)
-        return "\n\n".join(filter(None, (section(self.report) for section in sections)))
+        return _as_text(self._parts())
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return notebook_html(*self._parts())
+
+
+def _as_text(parts: Sequence[str | Rows]) -> str:
+    return "\n\n".join(part if isinstance(part, str) else table(part) for part in parts if part)
 
 
 def explain(source: Source | Callable[..., Any], /, *args: Any, **keywords: Any) -> Explanation:
-    """Explains a program, with the options of `optimize`; or a function, called with these arguments.
+    """Explains a program, or a function called with these arguments. Both take the options of `optimize`.
 
-    A function from `egraph_xla.jit` is explained with its own options.
+    With `profile=True` the hot spots come from a real run. A function from `egraph_xla.jit` brings its own options.
     """
-    if not callable(source):
-        return Explanation(optimize(source, *args, **keywords))
-    plain, options = getattr(source, "_egraph_xla", None) or (None, {})
-    jitted: Any = plain() if plain else source if hasattr(source, "lower") else jax.jit(source)
-    bound = (source.__self__,) if plain and hasattr(source, "__self__") else ()
-    target = "gpu" if jax.default_backend() == "gpu" else "cpu"
-    explanation = Explanation(optimize(jitted.lower(*bound, *args, **keywords), target=target, **options))
-    explanation.report.name = getattr(source, "__name__", explanation.report.name)
-    return explanation
+    call = Call.of(source, args, keywords, _OPTIONS) if callable(source) else None
+    options = dict(call.options if call else keywords)
+    profile = options.pop("profile", False)
+    _, *given = _SIGNATURE.bind(source, *(() if call else args), **options).arguments.items()
+    options = dict(given)
+    inputs, strict = options.pop("inputs", None), options.pop("strict", False)
+    settings = make_settings(**options)
+    program = call.program(source) if call else load(source)  # type: ignore[arg-type]
+    return Explanation(program, settings, check_arguments(program, inputs), strict, profile)

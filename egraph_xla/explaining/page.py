@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 
+from egraph_xla.display.lines import change_line, summary
 from egraph_xla.explaining import text
+from egraph_xla.explaining.hot_spots import HotSpots
 from egraph_xla.ir.graph import OPAQUE, STRUCTURAL, Graph
 from egraph_xla.language.printing import show_op
 from egraph_xla.pipeline import Optimized
@@ -26,13 +28,17 @@ def _nodes(graph: Graph | None, changed: Sequence[Sequence[int]]) -> list[dict[s
     ]
 
 
-def render(optimized: Optimized) -> str:
+def render(optimized: Optimized, hot_spots: HotSpots) -> str:
     report, outcome = optimized.report, optimized.outcome
     differences = outcome.differences if outcome else []
     data = {
         "name": report.name,
-        "summary": text.summary(report),
-        "changes": [text.change_line(change) for change in report.changes],
+        "summary": summary(report),
+        "heading": text.heading(hot_spots),
+        "hot_spots": text.hot_spots(hot_spots),
+        "change_of_line": {spot.source: spot.change for spot in hot_spots.spots},
+        "changes": [change_line(change) for change in report.changes],
+        "declined": [f"{change.verdict}: {change_line(change)}" for change in report.declined],
         "rules": [dataclasses.asdict(rule) for rule in report.rules],
         "before": _nodes(optimized.graph, [difference.removed for difference in differences]),
         "after": _nodes(

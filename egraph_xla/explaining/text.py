@@ -1,64 +1,54 @@
-"""A report as lines of text."""
+"""The parts of an explanation, as lines and rows."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import get_args
 
-from egraph_xla.report import Change, Report, Verdict
+from egraph_xla.display.lines import change_line
+from egraph_xla.display.tables import Rows, with_prefix
+from egraph_xla.explaining.hot_spots import HotSpots
+from egraph_xla.report import Report, RuleReport, Verdict
 
 _STATUS_ORDER = ("failed", "stopped by a limit", "used", *get_args(Verdict), "not worth it", "never matched")
+_MOST_SPOTS, _LEAST_SHARE, _NOTE_WIDTH = 10, 0.01, 96
 
 
-def with_prefix(amount: float, unit: str) -> str:
-    """Such as "2.1 GFLOP" or "35 us"."""
-    prefixes = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")) if unit != "s" else ()
-    for scale, prefix in (*prefixes, (1, ""), (1e-3, "m"), (1e-6, "u"), (1e-9, "n")):
-        if abs(amount) >= scale:
-            return f"{amount / scale:.{1 if abs(amount) < 100 * scale else 0}f} {prefix}{unit}"
-    return f"0 {unit}"
+def heading(found: HotSpots) -> str:
+    if not found.spots:
+        return ""
+    if found.assigned is None:
+        why = f" (it could not be run: {found.failure})" if found.failure else " (--profile measures it)"
+        return f"Where the time goes, predicted{why}:"
+    total = with_prefix(found.seconds, "s")
+    return f"Where the time goes, measured: {total} in kernels, {found.assigned:.0%} of it assigned to a line:"
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def summary(report: Report) -> str:
-    if report.fallback:
-        return f"{report.name}: handed back unchanged: {report.fallback}"
-    before, after = (with_prefix(s, "s") for s in (report.predicted_seconds_before, report.predicted_seconds_after))
-    lines = [
-        f"{report.name}: {len(report.changes)} changes, {report.ops_before} ops to {report.ops_after}, predicted "
-        f"{before} to {after}; stopped after {report.rounds} rounds ({report.stop_reason}) in {report.seconds:.1f} s"
+def hot_spots(found: HotSpots) -> Rows:
+    """A line matters if it was large before or is large now."""
+    before = sum(spot.seconds_before for spot in found.spots)
+    shown = [s for s in found.spots if s.share >= _LEAST_SHARE or s.seconds_before >= 5 * _LEAST_SHARE * before]
+    shown = shown[:_MOST_SPOTS]
+    rows = [
+        (
+            f"{spot.share:.0%}",
+            *(with_prefix(seconds, "s") for seconds in (spot.seconds_before, spot.seconds_after)),
+            spot.source,
+            spot.op,
+            textwrap.shorten(spot.note, _NOTE_WIDTH, placeholder="..."),
+        )
+        for spot in shown
     ]
-    return "\n".join([*lines, basis(report), *(f"warning: {warning}" for warning in report.warnings)])
+    if rest := [spot for spot in found.spots if spot not in shown]:
+        times = sum(spot.seconds_before for spot in rest), sum(spot.seconds_after for spot in rest)
+        share, lines = sum(spot.share for spot in rest), f"{len(rest)} more line{'s' * (len(rest) > 1)}"
+        rows.append((f"{share:.0%}", *(with_prefix(seconds, "s") for seconds in times), lines, "", ""))
+    return rows and [("share", "before", "now", "line", "main op", "what was done, or why nothing was"), *rows]
 
 
-def basis(report: Report) -> str:
-    """How the result was decided on."""
-    log = report.tuning or {}
-    if log.get("measured") and log["winner"] == "input":
-        return f"measured on {log['device']}: nothing was faster, so this is the input as it came"
-    if log.get("measured"):
-        return f"measured on {log['device']}: {log['speedup']:.2f}x as a whole, on {log['inputs']} arguments"
-    reason = f" ({log['reason']})" if "reason" in log else ""
-    if report.decided_by == "measurement":
-        return f"measured on {log['device']} in cut-outs, and not as a whole{reason}"
-    return f"nothing was measured: the cost model decided alone{reason}"
-
-
-def change_line(change: Change) -> str:
-    what = change.summary.split(". ")[0].rstrip(".") or "rewritten"
-    flops = f"{with_prefix(change.flops_before, 'FLOP')} to {with_prefix(change.flops_after, 'FLOP')}"
-    effect = f"predicted to save {with_prefix(change.seconds_before - change.seconds_after, 's')}"
-    if change.measured_speedup is not None:
-        effect = f"measured {change.measured_speedup:.2f}x on a cut-out"
-    rules = ", ".join(change.rules[:4]) + (", ..." if len(change.rules) > 4 else "")
-    return f"{change.source}: {what[0].lower()}{what[1:]}, {flops}, {effect} [{rules}]"
-
-
-def changes(report: Report) -> str:
-    made = list(map(change_line, report.changes)) or ["Nothing changed."]
-    return "\n".join([*made, *(f"not made ({change.verdict}): {change_line(change)}" for change in report.declined)])
+def changes(report: Report, most: int | None = None) -> str:
+    lines = [*map(change_line, report.changes)]
+    lines += [f"not made ({change.verdict}): {change_line(change)}" for change in report.declined]
+    return "\n".join(lines[:most])
 
 
 def opaque_ops(report: Report) -> str:
@@ -66,8 +56,7 @@ def opaque_ops(report: Report) -> str:
     return counts and f"No rule sees into: {counts}."
 
 
-def rules(report: Report) -> str:
-    ordered = sorted(report.rules, key=lambda rule: (_STATUS_ORDER.index(rule.status), -rule.matches))
+def rules(reports: Sequence[RuleReport]) -> Rows:
     rows = [
         (
             r.name,
@@ -76,6 +65,6 @@ def rules(report: Report) -> str:
             f"{1e3 * r.seconds:.1f} ms",
             r.detail if r.status in ("failed", "not worth it", "never matched") else "",
         )
-        for r in ordered
+        for r in sorted(reports, key=lambda rule: (_STATUS_ORDER.index(rule.status), -rule.matches))
     ]
-    return table([("rule", "status", "matches", "time", "why not"), *rows])
+    return rows and [("rule", "status", "matches", "time", "why not"), *rows]

@@ -1,1 +1,1 @@
-"""The drop-in replacement for `jax.jit`."""
+"""`jit` and `install`: JAX traces and lowers as it always does, and the finished module is optimized."""

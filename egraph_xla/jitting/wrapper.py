@@ -1,24 +1,27 @@
 """`egraph_xla.jit`."""
 
 import functools
-import os
 import types
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import jax
 
-from egraph_xla.jitting.rewriter import FunctionRewriter
-from egraph_xla.lowering import primitive
+from egraph_xla.jitting import hook
+from egraph_xla.jitting.marked import mark
+from egraph_xla.jitting.optimizer import reusable
 from egraph_xla.mlir import xla
 from egraph_xla.options import MEMORY_LIMIT, TIME_LIMIT, TUNE_BUDGET
 from egraph_xla.search.settings import PathLike
 
 xla.hide_from_tracebacks(__file__)
 
+jax_jit = jax.jit  # a user may assign ours to `jax.jit`
 
-def _is_switched_off() -> bool:
-    return os.environ.get("EGRAPH_XLA_DISABLE", "").lower() not in ("", "0", "false", "no")
+
+class _Made(NamedTuple):
+    identity: int  # of the jitted function; decorators copy its attributes to other functions
+    options: dict[str, Any]
 
 
 def jit(
@@ -41,50 +44,48 @@ def jit(
 
     The result also has `reports`, a list with one Report for each program that it has optimized.
     """
-    options = {name: value for name, value in locals().items() if name not in ("fun", "strict", "jax_jit_arguments")}
-    # An iterator would be used up by its first reader.
-    options |= {name: tuple(value) for name, value in options.items() if isinstance(value, Iterator)}
+    options = reusable({name: value for name, value in locals().items() if name not in ("fun", "jax_jit_arguments")})
     if fun is None:
-        return functools.partial(jit, strict=strict, **options, **jax_jit_arguments)
+        return functools.partial(jit, **options, **jax_jit_arguments)
     if not callable(fun):
         raise TypeError(f"expected a function to jit, not {fun!r}")
-    rewriter = FunctionRewriter(getattr(fun, "__name__", type(fun).__name__), options, strict)
+    jax_jit_arguments.pop("inline", None)  # an inlined function loses its name
+    marked = mark(fun, options)
+    jitted: Any = jax_jit(fun if hook.is_switched_off() else marked, **jax_jit_arguments)
+    vars(jitted).update(getattr(fun, "__dict__", {}) | vars(jitted))
+    functools.update_wrapper(jitted, fun, updated=())
+    jitted.reports = [] if hook.is_switched_off() else marked.audience.subscribe()
+    jitted._egraph_xla = _Made(id(jitted), options)
+    return _Tuned(jitted) if tune else jitted
 
-    @functools.wraps(fun, updated=())
-    def staged(*args: Any, **kwargs: Any) -> Any:
-        if jax.config.jax_disable_jit or _is_switched_off():
-            return fun(*args, **kwargs)
-        leaves = jax.tree.leaves((args, kwargs))
-        return primitive.call(rewriter, lambda: fun(*args, **kwargs), order=leaves)
 
-    jitted: Any = jax.jit(staged, **jax_jit_arguments)
-    jitted.reports = rewriter.reports
-    jitted._egraph_xla = (functools.partial(jax.jit, fun, **jax_jit_arguments), options)  # for `explain`
-    return _Tuned(jitted, rewriter) if tune else jitted
+def options_of(function: Any) -> dict[str, Any]:
+    """Those that it was given, if it came from `jit`."""
+    jitted = function._jitted if isinstance(function, _Tuned) else function
+    made = getattr(jitted, "_egraph_xla", None)
+    return dict(made.options) if made and made.identity == id(jitted) else {}
 
 
 class _Tuned:
     """Shows the tuner the caller's arguments, which tracing hides."""
 
-    def __init__(self, jitted: Any, rewriter: FunctionRewriter) -> None:
+    def __init__(self, jitted: Any) -> None:
         functools.update_wrapper(self, jitted, updated=())
-        self._jitted, self._rewriter = jitted, rewriter
+        self._jitted = jitted
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._jitted, name)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Tuned, (self._jitted,)
+
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._with_arguments(self._jitted, args, kwargs)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        with hook.showing_arguments((args, kwargs)):
+            return self._jitted(*args, **kwargs)
 
-    def lower(self, *args: Any, **kwargs: Any) -> Any:
-        return self._with_arguments(self._jitted.lower, args, kwargs)
-
-    def _with_arguments(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        self._rewriter.caller.arguments = (args, kwargs)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            self._rewriter.caller.arguments = None
+    def lower(self, /, *args: Any, **kwargs: Any) -> Any:
+        with hook.showing_arguments((args, kwargs)):
+            return self._jitted.lower(*args, **kwargs)

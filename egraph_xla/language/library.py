@@ -27,7 +27,7 @@ class RuleText(NamedTuple):
 
 
 def read_texts(paths: Iterable[Path]) -> tuple[RuleText, ...]:
-    files = [file for path in paths for file in (sorted(path.rglob("*.egg")) if path.is_dir() else [path])]
+    files = [file for path in paths for file in (sorted(path.rglob("[!.]*.egg")) if path.is_dir() else [path])]
     for path in paths:
         if path.is_dir() and not any(path in file.parents for file in files):
             raise RuleError(f"{path}: the folder holds no .egg file")

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from egraph_xla.errors import RuleError
 
 _TOKEN = re.compile(
-    r"""(?P<space>[^\S\n]+)|(?P<newline>\n)|;(?P<comment>[^\n]*)|(?P<open>[(\[])|(?P<close>[)\]])
-    |"(?P<string>[^"\n]*)"|(?P<atom>[\w-]+:\w+\[[\d, ]*]|[^\s()\[\];"]+)|(?P<stray>.)""",
+    r"""(?P<space>[^\S\r\n]+)|(?P<newline>\r\n?|\n)|;(?P<comment>[^\r\n]*)|(?P<open>[(\[])|(?P<close>[)\]])
+    |"(?P<string>[^"\r\n]*)"|(?P<atom>[\w-]+:\w+\[[\d, ]*]|[^\s()\[\];"]+)|(?P<stray>.)""",
     re.VERBOSE,
 )
 _INTEGER = re.compile(r"-?[0-9]{1,40}")

@@ -40,7 +40,7 @@ def decide(subject: Subject) -> Decided:
         models = map(CostModel, (settings.constants, built_in_constants(settings.target)))
         if not settings.tune_budget and all(sum(m.node_times(subject.graph)) < _TOO_SHORT_TO_TIME for m in models):
             return _by_model(subject)._replace(log=log | {"reason": "it is too short to time"})
-        with Device(settings.target, settings.memory_limit) as device:
+        with Device(settings.target, settings.memory_limit, subject.on_step) as device:
             decided = _Measurer(subject, device, log).decide()
     if settings.tune_budget and decided.log and not decided.log["measured"] and "reason" in decided.log:
         return decided._replace(warnings=(f"the whole program was not tuned: {decided.log['reason']}",))

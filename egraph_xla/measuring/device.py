@@ -38,8 +38,8 @@ def identity(target: str) -> tuple[str, str]:
 
 
 class Device(contextlib.AbstractContextManager["Device"]):
-    def __init__(self, target: str, memory: float) -> None:
-        self.target, self.memory = target, memory
+    def __init__(self, target: str, memory: float, on_step: Callable[[str], None] = lambda _: None) -> None:
+        self.target, self.memory, self._on_step = target, memory, on_step
         self._borrowed, self._turn = contextlib.ExitStack(), threading.RLock()
         self._worker: Worker | None = None
         self._background: threading.Thread | None = None
@@ -62,7 +62,9 @@ class Device(contextlib.AbstractContextManager["Device"]):
     def call(self, function: Callable[..., Any], *args: Any, seconds: float) -> Any:
         with self._turn:
             name = f"{function.__module__}:{function.__name__}"
-            return self.worker().call(name, *args, seconds=seconds, memory=self.memory)
+            return self.worker().call(
+                name, *args, seconds=seconds, memory=self.memory, on_progress=lambda _: self._on_step("")
+            )
 
     def in_background(self, work: Callable[[], object]) -> None:
         """A head start for work that will be asked for again, which is when its failure shows."""

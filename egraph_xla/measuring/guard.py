@@ -18,7 +18,7 @@ from egraph_xla.search.patches import CycleError, patched
 from egraph_xla.system.worker import WorkerFailure
 
 _MEMORY_GROWTH, _MEMORY_SLACK = 1.3, 32 << 20
-_LARGE_GAIN = _MEMORY_GROWTH_FOR_LARGE_GAIN = 2.0
+_LARGE_GAIN, _MEMORY_GROWTH_FOR_LARGE_GAIN = 2.3, 2.0  # the gain should still be 2x on another run
 _COMPILE_GROWTH, _COMPILE_SLACK = 2.6, 1.7  # a little inside the 3x plus 2 s that is promised
 _MOST_NODES, _MOST_CONSTANT_BYTES = 20_000, 1 << 28
 _NO_SLOWER = Terms(bar=0.98, turn_seconds=0.015, rounds=31, seconds=1.2)

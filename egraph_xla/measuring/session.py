@@ -23,10 +23,10 @@ _SAME_ORDER = 4
 _DONATION = re.compile(r"(?:tf\.aliasing_output|jax\.buffer_donor) =")
 
 
-def runnable_text(program: Program) -> str:
+def runnable_text(program: Program, has_locations: bool = False) -> str:
     """The program without donation, so that one set of arguments serves many calls."""
     copy = runnable_copy(program)
-    copy.has_locations = False
+    copy.has_locations = has_locations
     if ALIASES in copy.module.operation.attributes:
         del copy.module.operation.attributes[ALIASES]
     return _DONATION.sub("egraph_xla.was_donated =", stablehlo_text(copy))
@@ -75,7 +75,7 @@ class Session:
             self._device.call(whole_worker.start, self._types, self._arguments, seconds=seconds or self.seconds)
             self._started = True
 
-    def _run(self, function: Callable[..., Any], names: Sequence[str], *args: Any) -> Any:
+    def run(self, function: Callable[..., Any], names: Sequence[str], *args: Any) -> Any:
         self.start()
         for name in names:
             self.compile(name)
@@ -84,10 +84,10 @@ class Session:
     def compute_in_float64(self) -> None:
         """Gives later checks their error against float64, if the program can run in it."""
         with contextlib.suppress(WorkerFailure):
-            self._run(whole_worker.compute_in_float64, (), self.text)
+            self.run(whole_worker.compute_in_float64, (), self.text)
 
     def check(self, name: str) -> Checked:
-        checked: Checked = self._run(whole_worker.check, [name], name)
+        checked: Checked = self.run(whole_worker.check, [name], name)
         return checked
 
     def agrees(self, name: str) -> bool:
@@ -106,9 +106,9 @@ class Session:
             self._device.call(whole_worker.unload, name, seconds=self.seconds)
 
     def duel(self, first: str, second: str, terms: Terms) -> Duel:
-        found: Duel = self._run(whole_worker.duel_of, [first, second], first, second, terms)
+        found: Duel = self.run(whole_worker.duel_of, [first, second], first, second, terms)
         return found
 
     def race(self, names: Sequence[str], rounds: int, seconds: float) -> list[list[float]]:
-        times: list[list[float]] = self._run(whole_worker.race, names, names, rounds, seconds)
+        times: list[list[float]] = self.run(whole_worker.race, names, names, rounds, seconds)
         return times

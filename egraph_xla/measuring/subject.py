@@ -1,6 +1,7 @@
 """The program that is being decided on."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -23,8 +24,8 @@ class Subject:
     origins: Sequence[Origin]
     settings: Settings
     inputs: Sequence[Array] | None
-    deadline: float
-    on_step: Callable[[str], None]
+    deadline: float = math.inf
+    on_step: Callable[[str], None] = field(default=lambda _: None)
     may_communicate: bool = False
     _serials: "itertools.count[int]" = field(default_factory=itertools.count)
 

@@ -79,6 +79,10 @@ def load(target: str, name: str, module: str) -> Compiled:
     return Compiled(executable.compile_seconds, executable.peak_bytes, executable.temporary_bytes)
 
 
+def loaded(name: str) -> tuple[Executable, list[Any]]:
+    return _state.executables[name], _state.arguments
+
+
 def unload(name: str) -> None:
     del _state.executables[name]
 

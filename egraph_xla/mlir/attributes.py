@@ -1,6 +1,7 @@
 """MLIR names, types and attributes as plain data."""
 
 import re
+import urllib.parse
 from typing import Any
 
 import numpy as np
@@ -74,3 +75,8 @@ def _element_bytes(word: str, dtype: np.dtype[Any]) -> bytes:
     if word.startswith("0x"):
         return int(word, 16).to_bytes(dtype.itemsize, "little")
     return np.array(float(word)).astype(dtype).tobytes()
+
+
+def unescaped(text: str) -> str:
+    """A string as it was before MLIR printed it, which escapes each byte outside ASCII."""
+    return urllib.parse.unquote(text.replace("%", "%25").replace("\\\\", "%5C").replace("\\", "%"))

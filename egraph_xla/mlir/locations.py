@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from jaxlib.mlir import ir
 
+from egraph_xla.mlir.attributes import unescaped
+
 _FILE_LINE = re.compile(r'"((?:[^"\\]|\\.)+)":(\d+):\d+')
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
@@ -34,9 +36,9 @@ def _called_from(callee: Any, caller: Any) -> Any:
     return ir.Location.callsite(callee, [caller])
 
 
-def source_line(origin: Origin, input_name: str) -> str:
+def source_line(location: Any, input_name: str) -> str:
     """Such as "model.py:42": the innermost frame outside installed libraries."""
-    frames = [(PurePath(path), line) for path, line in _FILE_LINE.findall(str(location_of(origin)))]
+    frames = [(PurePath(unescaped(path)), line) for path, line in _FILE_LINE.findall(str(location))]
     own = [(path, line) for path, line in frames if _LIBRARY_FOLDERS.isdisjoint(path.parts)]
     for path, line in own or frames:
         return f"{PurePath(input_name).name if path.name == '-' else path.name}:{line}"

@@ -11,6 +11,8 @@ from egraph_xla.mlir.attributes import dict_of
 from egraph_xla.mlir.payloads import Payloads
 from egraph_xla.mlir.signature import HloSignature
 
+KEPT_APART = "egraph_xla.apart"  # an attribute of a function that is not to be inlined
+
 
 @dataclass
 class Program:

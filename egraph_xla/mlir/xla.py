@@ -1,8 +1,11 @@
 """Every call into a private part of jax or jaxlib."""
 
-from collections.abc import Sequence
-from functools import cache
-from typing import Any
+import inspect
+import os
+from collections.abc import Callable, Sequence
+from functools import cache, wraps
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import jax
 from jax._src import compiler, distributed, source_info_util
@@ -12,6 +15,9 @@ from jax.interpreters import mlir
 from jaxlib import _hlo, _jax
 
 Nest = Any  # None for an array, a tuple of nests for a tuple
+
+_JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
+_CONTROL_FLOW = ("jit(scan)", "jit(while)", "jit(cond)")  # JAX's own functions, around the user's code
 
 
 def make_context() -> Any:
@@ -75,12 +81,53 @@ def hide_from_tracebacks(path: str) -> None:
     source_info_util.register_exclusion(path)
 
 
-def batch_jaxpr(jaxpr: Any, axis: Any, dims: Sequence[Any]) -> Any:
-    from jax._src.interpreters.batching import batch_jaxpr2
-
-    return batch_jaxpr2(jaxpr, axis, tuple(dims))
+hide_from_tracebacks(__file__)
 
 
-def register_uncached_lowering(primitive: Any, rule: Any) -> None:
-    """A cached rule is handed stand-ins for its operands, which hides the shardings of the real ones."""
-    mlir.register_lowering(primitive, rule, cacheable=False)
+class Lowering(NamedTuple):
+    module: Any
+    platform: str
+    is_symbolic: bool  # in its shapes or its platform
+    is_one_operation: bool  # one of JAX's own functions, called eagerly
+    is_for_inspection: bool
+
+
+def intercept_lowering(intercept: Callable[[str, Callable[[str], Lowering]], Any]) -> bool:
+    """Has `intercept(name, lower)` make every module, and says whether this version of JAX allows that."""
+    try:
+        home, caller = (import_module(f"jax._src.interpreters.{name}") for name in ("mlir", "pxla"))
+        original = home.lower_jaxpr_to_module
+        parameters = list(inspect.signature(original).parameters)
+        is_known = parameters[:2] == ["module_name", "jaxpr"] and {"platforms", "lowering_parameters"} < {*parameters}
+        if not (is_known and caller.mlir is home and "mlir.lower_jaxpr_to_module(" in inspect.getsource(caller)):
+            return False
+    except (ImportError, AttributeError, OSError):
+        return False
+
+    @wraps(original)
+    def replacement(module_name: str, jaxpr: Any, **keywords: Any) -> Any:
+        result: Any = None
+
+        def lower(name: str) -> Lowering:
+            nonlocal result
+            result = original(name, jaxpr, **keywords)
+            source = getattr(jaxpr, "jaxpr", jaxpr).debug_info.func_src_info or ""
+            return Lowering(
+                result.module,
+                keywords["platforms"][0],
+                is_symbolic=bool(result.shape_poly_state.dim_vars) or len(keywords["platforms"]) > 1,
+                is_one_operation=_JAX_FOLDER in source and name not in _CONTROL_FLOW,
+                is_for_inspection=keywords["lowering_parameters"].override_lowering_rules == (),
+            )
+
+        module = intercept(module_name, lower)
+        return result._replace(module=module)
+
+    home.lower_jaxpr_to_module = replacement  # type: ignore[attr-defined]
+    return True
+
+
+def lower_for_inspection(traced: Any, platform: str) -> Any:
+    """As JAX alone would. An empty override tells the hook so, and keeps the result apart in JAX's caches."""
+    parameters = mlir.LoweringParameters(override_lowering_rules=())
+    return traced.lower(lowering_platforms=(platform,), _private_parameters=parameters)

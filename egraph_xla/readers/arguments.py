@@ -5,11 +5,12 @@ import zipfile
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from egraph_xla.errors import InputError
 from egraph_xla.ir.dtypes import DTYPES
-from egraph_xla.ir.types import Array, TensorType
+from egraph_xla.ir.types import Array, TensorType, type_of
 from egraph_xla.mlir.attributes import tensor_type
 from egraph_xla.mlir.program import Program
 
@@ -50,3 +51,24 @@ def _read_npz(path: str | os.PathLike[str]) -> list[Array]:
     except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
         reason = getattr(error, "strerror", None) or "not a file written by numpy.savez(file, *arguments)"
         raise InputError(f"{path}: {reason}") from None
+
+
+def arguments_among(tree: Any, program: Program) -> list[Array] | None:
+    """The arrays of a call, if they are plainly the program's arguments. JAX leaves out static and unused ones."""
+    leaves = jax.tree.leaves(tree)
+    if not leaves or any(isinstance(leaf, jax.core.Tracer | jax.ShapeDtypeStruct) for leaf in leaves):
+        return None
+    arrays = iter([array for array in map(_as_array, leaves) if array is not None])
+    found = [next((array for array in arrays if type_of(array) == type), None) for type in argument_types(program)]
+    return None if any(array is None for array in found) else [array for array in found if array is not None]
+
+
+def _as_array(leaf: Any) -> Array | None:
+    if isinstance(leaf, jax.Array) and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        leaf = jax.random.key_data(leaf)
+    if not isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float | complex):
+        return None
+    if isinstance(leaf, jax.Array) and not leaf.is_fully_addressable:
+        return None
+    array = np.array(leaf)  # a copy, since a view would keep a donated buffer from being reused
+    return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)

@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 from jaxlib.mlir import ir
 
 from egraph_xla.errors import OptimizationError
+from egraph_xla.mlir.program import KEPT_APART
 from egraph_xla.system.limits import MAX_NESTING, MAX_OPS
+
+_NOT_INLINED = {"no_inline", "execution_thread", KEPT_APART}
 
 
 def check_nesting(depth: int) -> None:
@@ -49,7 +52,7 @@ class Callees:
 
 
 def _can_inline(function: Any) -> bool:
-    if len(function.regions[0].blocks) != 1 or {"no_inline", "execution_thread"} & set(function.attributes):
+    if len(function.regions[0].blocks) != 1 or _NOT_INLINED & set(function.attributes):
         return False
     annotations = (str(function.attributes[name]) for name in ("arg_attrs", "res_attrs") if name in function.attributes)
     return not any("sharding" in text or "memory_kind" in text for text in annotations)

@@ -25,6 +25,14 @@ _PARSER_SECONDS = 600
 _PARSER_BYTES = 16 << 30
 _HLO_START = re.compile(rb"(?s)(?:\s|//[^\n]*\n|/\*.*?\*/)*+(?:HloModule\b|ENTRY\b|(?!module\b)%?[\w.-]+\s*[({])")
 _NOT_A_BRACKET = re.compile(rb'(?:"(?:[^"\\\n]++|\\.)*+"|//[^\n]*|->|[<>]=|[^][(){}<>"/-]++|["/-])++')
+_OTHER_FRAMEWORKS = {
+    # A protobuf that opens with a small version number. Those of XLA open with a name or a module.
+    rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a]": "this is an ONNX model. Make it a JAX function with "
+    "jaxonnxruntime, and pass that to egraph_xla.jit",
+    rb"PK\x03\x04.*?(?:data\.pkl|constants\.pkl|archive_format|serialized_exported_program|/models/|/data/)"
+    rb"|\x80\x02\x8a\x0al\xfc\x9c": "this is a PyTorch file. Load the model, make it a JAX function with "
+    "torchax.extract_jax, and pass that to egraph_xla.jit",
+}
 
 
 def load(source: Source) -> Program:
@@ -34,6 +42,7 @@ def load(source: Source) -> Program:
     if not content or content.isspace():
         raise InputError(f"{name}: the input is empty")
     is_text = files.is_text(content)
+    _refuse_other_frameworks(name, content)
     if is_text and not _HLO_START.match(content):
         content, payloads = cut_out(content)
         _refuse_deep_nesting(name, content)
@@ -65,6 +74,12 @@ def _content(source: Source) -> tuple[str, bytes]:
             raise InputError(f"{source}: the folder holds {len(others) + 1} programs; name one, such as {path.name}")
     name = "<stdin>" if path == files.STANDARD_INPUT else str(path)
     return name, files.unpack(files.read_file(path), name)
+
+
+def _refuse_other_frameworks(name: str, content: bytes) -> None:
+    for start, way_in in _OTHER_FRAMEWORKS.items():
+        if re.match(start, content[:4096], re.DOTALL):
+            raise InputError(f"{name}: {way_in}")
 
 
 def _refuse_deep_nesting(name: str, text: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Progress on a terminal, shown only once work has taken a while."""
+"""Progress on a terminal or in a notebook, shown only once work has taken a while."""
 
 import sys
 from typing import Any
@@ -17,7 +17,7 @@ def progress_bar(description: str, total: float | None = None) -> Any:
         delay=_QUIET_SECONDS,
         miniters=0,
         leave=False,
-        disable=None if sys.stderr else True,
+        disable=False if "ipykernel" in sys.modules else None if sys.stderr else True,
     )
 
 

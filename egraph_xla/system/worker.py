@@ -27,6 +27,7 @@ from egraph_xla.errors import Error
 
 _POLL_SECONDS = 0.05
 _PR_SET_PDEATHSIG = 1
+_READY = b"egraph_xla: replies follow\n"  # whatever Python's start-up prints comes before this
 _TRIM_BYTES = 1 << 30  # a worker that has grown past this is not kept for the next call
 _progress_channel: IO[bytes] | None = None
 
@@ -63,9 +64,10 @@ def _send(channel: IO[bytes], message: Any) -> None:
 class Worker:
     def __init__(self, preload: str = "", **environment: str) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        path = os.pathsep.join(entry or os.getcwd() for entry in sys.path)
+        path = os.pathsep.join(entry or os.getcwd() for entry in sys.path if isinstance(entry, str))
         line = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({preload!r}, {os.getpid()})"]
         self._replies: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        self._launched: list[psutil.Process] = []  # Python itself, where `sys.executable` is only a launcher
         started: Future[subprocess.Popen[bytes]] = Future()
         arguments = (line, {**os.environ, "PYTHONPATH": path, **environment}, started)
         threading.Thread(target=self._start_and_listen, args=arguments, daemon=True).start()
@@ -83,6 +85,8 @@ class Worker:
         started.set_result(process)
         assert process.stdout
         with process.stdout as channel, contextlib.suppress(Exception):
+            next(line for line in channel if line.endswith(_READY))
+            self._launched = psutil.Process(process.pid).children(recursive=True)
             while True:
                 self._replies.put(pickle.load(channel))
         self._replies.put(("crash", None))
@@ -94,7 +98,7 @@ class Worker:
     @property
     def memory(self) -> int:
         try:
-            return int(psutil.Process(self._process.pid).memory_info().rss)
+            return sum(own.memory_info().rss for own in (psutil.Process(self._process.pid), *self._launched))
         except psutil.Error:
             return 0
 
@@ -145,6 +149,9 @@ class Worker:
         return next(iter(fatal), lines[-1] if lines else f"exit status {status}")[:500]
 
     def stop(self) -> None:
+        for process in self._launched:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
         self._process.kill()
         self._process.wait()
         with contextlib.suppress(OSError):
@@ -194,8 +201,10 @@ def _exit_with_parent(parent: int) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            owner = psutil.Process(parent)
+            while owner.is_running() and owner.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
@@ -208,6 +217,8 @@ def serve(preload: str, parent: int) -> None:
     # Native libraries print to standard output, so replies take a private copy of it.
     _progress_channel = channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    channel.write(_READY)
+    channel.flush()
     if preload:
         import_module(preload)
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]

@@ -26,7 +26,7 @@ def cli(*args):
 
 
 def test_optimize_writes_the_program_and_the_report(source, tmp_path):
-    assert cli("optimize", source, "-o", tmp_path / "out.mlir", "--report", tmp_path / "report.json") == 0
+    assert cli("optimize", source, "-o", tmp_path / "out.mlir", "--report", tmp_path / "report.json", "--no-tune") == 0
     assert_close(run((tmp_path / "out.mlir").read_text(), *CHAIN), chain(*CHAIN))
     report = json.loads((tmp_path / "report.json").read_text())
     assert (report["fallback"], report["stop_reason"], report["changes"][0]["source"]) == (
@@ -41,13 +41,13 @@ def test_optimize_writes_the_program_and_the_report(source, tmp_path):
     [("a.hlo", b"HloModule"), ("a.mlirbc", b"ML\xefR"), ("a.hlo.gz", b"\x1f\x8b"), ("a.txt", b"module")],
 )
 def test_the_suffix_picks_the_format(source, tmp_path, name, start):
-    assert cli("optimize", source, "-o", tmp_path / name) == 0
+    assert cli("optimize", source, "-o", tmp_path / name, "--no-tune") == 0
     assert (tmp_path / name).read_bytes().startswith(start)
 
 
 def test_standard_input_and_output(source, monkeypatch, capsys):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(source.read_bytes())))
-    assert cli("optimize", "-", "--format", "hlo") == 0
+    assert cli("optimize", "-", "--format", "hlo", "--no-tune") == 0
     assert capsys.readouterr().out.startswith("HloModule")
 
 
@@ -78,7 +78,7 @@ def test_a_full_disk_keeps_the_output(source, tmp_path, monkeypatch, capsys):
 def test_a_disk_that_fills_while_mlir_prints_is_a_plain_error(tmp_path, capsys, format):
     table = np.arange(50_000, dtype=np.float32)
     (tmp_path / "large.mlir").write_text(lower(lambda x: x * table, table).as_text())
-    assert cli("optimize", tmp_path / "large.mlir", "-o", "/dev/full", "--format", format) == 1
+    assert cli("optimize", tmp_path / "large.mlir", "-o", "/dev/full", "--format", format, "--no-tune") == 1
     assert "/dev/full: cannot be written: No space left" in capsys.readouterr().err
 
 
@@ -123,8 +123,9 @@ def test_a_sweep_goes_past_a_broken_program_and_resumes(source, tmp_path, capsys
 
 
 def test_explain(source, tmp_path, capsys):
-    assert cli("explain", source, "--html", tmp_path / "page.html") == 0
-    assert "regroup-products" in capsys.readouterr().out
+    assert cli("explain", source, "--html", tmp_path / "page.html", "--no-tune", "--profile", "--all") == 0
+    said = capsys.readouterr().out
+    assert all(part in said for part in ("time goes, measured", "chain.mlir:3", "regroup-products", "never matched"))
     assert (tmp_path / "page.html").read_text().startswith("<!doctype html>")
 
 

@@ -19,12 +19,6 @@ jit = functools.partial(egraph_xla.jit, strict=True, tune=False)
 A, B, V = (x / 8 for x in CHAIN)
 
 
-@pytest.fixture(autouse=True)
-def on_the_cpu():
-    with jax.default_device(jax.devices("cpu")[0]):
-        yield
-
-
 def assert_rewritten(fast):
     assert "regroup-products" in used_rules(*fast.reports)
 
@@ -86,6 +80,7 @@ def test_callbacks_run_once_each_and_in_order():
 
     for _ in range(2):  # the second time from the cache
         seen.clear()
+        jax.clear_caches()
         fast = jit(noisy)
         assert_close(fast(A, B, V), np.sin(V))
         jax.effects_barrier()
@@ -205,6 +200,7 @@ def test_bad_options_raise_at_once(tmp_path):
 
 
 def was_cached(**options):
+    jax.clear_caches()
     fast = jit(chain, **options)
     assert_close(fast(A, B, V), chain(A, B, V))
     return fast.reports[0].cached
@@ -246,19 +242,18 @@ def test_the_cache_is_bounded(private_cache, monkeypatch):
     assert [cache.get(str(number)) is not None for number in range(6)] == [False] * 3 + [True] * 3
 
 
-def test_jax_persistent_cache_hits(tmp_path):
-    from jax.experimental.compilation_cache import compilation_cache
+def test_jax_persistent_cache_hits(jax_cache):
+    for _ in range(2):
+        jax.clear_caches()
+        jit(chain)(A, B, V)
+    assert len(list(jax_cache.glob("jit_chain*cache"))) == 1
 
-    settings = {"jax_compilation_cache_dir": str(tmp_path / "jax"), "jax_persistent_cache_min_compile_time_secs": 0}
-    earlier = {name: getattr(jax.config, name) for name in settings}
-    try:
-        for name, value in settings.items():
-            jax.config.update(name, value)
-        compilation_cache.reset_cache()
-        for _ in range(2):
-            jit(chain)(A, B, V)
-        assert len(list((tmp_path / "jax").glob("jit_chain*cache"))) == 1
-    finally:
-        for name, value in earlier.items():
-            jax.config.update(name, value)
-        compilation_cache.reset_cache()
+
+def test_moving_a_function_keeps_its_cache_entry_and_updates_its_line():
+    found = []
+    for blank_lines in (0, 3):
+        exec(compile("\n" * blank_lines + "def f(a, b, v): return a @ b @ v", "modèle.py", "exec"), names := {})
+        fast = jit(names["f"])
+        fast(A, B, V)
+        found.append((fast.reports[0].cached, fast.reports[0].changes[0].source))
+    assert found == [(False, "modèle.py:1"), (True, "modèle.py:4")]

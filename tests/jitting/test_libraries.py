@@ -5,8 +5,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-import pytest
+from flax import nnx
 
+import egraph_xla
 from tests.support import assert_close, jit, normal, used_rules
 
 OPTIMIZER = optax.sgd(0.05, momentum=0.9)
@@ -30,12 +31,6 @@ def assert_trains_alike(predict, parameters, x):
     assert "convolution-by-taps" in used_rules(*fast.reports)
 
 
-@pytest.fixture(autouse=True)
-def on_the_cpu():
-    with jax.default_device(jax.devices("cpu")[0]):
-        yield
-
-
 def test_flax():
     model = nn.Sequential([nn.Conv(32, (3, 3), feature_group_count=32), nn.gelu, lambda x: x.mean((1, 2)), nn.Dense(4)])
     x = normal(4, 16, 16, 32)
@@ -51,3 +46,38 @@ def test_equinox():
     ]
     parameters, rest = eqx.partition(eqx.nn.Sequential(layers), eqx.is_array)
     assert_trains_alike(lambda p, x: jax.vmap(eqx.combine(p, rest))(x), parameters, normal(4, 16, 24, 24))
+
+
+def test_an_nnx_loop_matches_step_for_step():
+    def step(model, optimizer, x, y):
+        loss, gradients = nnx.value_and_grad(lambda m: ((m(x) - y) ** 2).mean())(model)
+        optimizer.update(model, gradients)
+        return loss
+
+    def train(wrap):
+        rngs = nnx.Rngs(0)
+        model = nnx.Sequential(
+            nnx.Conv(32, 32, (3, 3), feature_group_count=32, use_bias=False, rngs=rngs),
+            nnx.BatchNorm(32, rngs=rngs),
+            nnx.Dropout(0.2, rngs=rngs),
+            lambda x: jnp.tanh(x).mean((1, 2)),
+            nnx.Linear(32, 4, rngs=rngs),
+        )
+        optimizer, function = nnx.Optimizer(model, OPTIMIZER, wrt=nnx.Param), wrap(step)
+        losses = []
+        for _ in range(4):
+            loss, model, optimizer = function(model, optimizer, x, y)
+            losses.append(loss)
+        return losses, nnx.state(model, nnx.Any(nnx.Param, nnx.BatchStat))
+
+    def in_place(step):
+        jitted = nnx.jit(step)
+        return lambda model, optimizer, *data: (jitted(model, optimizer, *data), model, optimizer)
+
+    x, y = normal(4, 16, 16, 32), normal(4, 4)
+    expected = train(in_place)
+    fast = jit(lambda model, optimizer, *data: (step(model, optimizer, *data), model, optimizer), strict=True)
+    assert_close(train(lambda _: fast), expected, 1e-3)
+    with egraph_xla.install(tune=False, strict=True) as active:
+        assert_close(train(in_place), expected, 1e-3)
+    assert "convolution-by-taps" in used_rules(*fast.reports) & used_rules(*active.reports)

@@ -37,33 +37,49 @@ def training_step(w, u, x):
     return w - 0.1 * jax.grad(loss)(w)
 
 
-def assert_same_with_no_more_collectives(function, args, **options):
-    fast = jit(function, strict=True, **options)
-    ours, plain = fast.lower(*args).compile(), jax.jit(function).lower(*args).compile()
+def by_jit(function, args, **options):
+    fast = jit(function, **options)
+    return fast.lower(*args), fast.reports
+
+
+def by_install(function, args, **options):
+    with egraph_xla.install(tune=False, **options) as active:
+        return jax.jit(function).lower(*args), active.reports
+
+
+either_way = pytest.mark.parametrize("way", [by_jit, by_install])
+
+
+def assert_same_with_no_more_collectives(way, function, args):
+    lowered, reports = way(function, args, strict=True)
+    ours, plain = lowered.compile(), jax.jit(function).lower(*args).compile()
     assert_close(*([shard.data for shard in compiled(*args).addressable_shards] for compiled in (ours, plain)))
     assert ours.output_shardings.is_equivalent_to(plain.output_shardings, 2)
     assert collectives(ours) <= collectives(plain)
-    return fast.reports[0]
+    return reports[-1]
 
 
+@either_way
 @pytest.mark.parametrize(
     "specs", [((), (), ("data",)), ((None, "data"), ("data",), ()), (("data",), (), (None, "data"))]
 )
-def test_training_step(specs):
+def test_training_step(way, specs):
     args = placed([normal(256, 256) / 16, normal(256, 4) / 16, normal(512, 256)], [jax.P(*spec) for spec in specs])
-    assert assert_same_with_no_more_collectives(training_step, args).changes
+    assert assert_same_with_no_more_collectives(way, training_step, args).changes
 
 
-def test_a_rewrite_that_proves_local_is_made():
+@either_way
+def test_a_rewrite_that_proves_local_is_made(way):
     args = placed([normal(512, 256), normal(256, 256), normal(256, 2)], [jax.P("data"), jax.P(), jax.P()])
-    assert "regroup-products" in used_rules(assert_same_with_no_more_collectives(lambda a, b, c: a @ b @ c, args))
+    assert "regroup-products" in used_rules(assert_same_with_no_more_collectives(way, lambda a, b, c: a @ b @ c, args))
 
 
-def test_a_rewrite_that_would_communicate_is_not():
+@either_way
+def test_a_rewrite_that_would_communicate_is_not(way):
     args = placed([normal(512, 256), normal(256, 256)], [jax.P(), jax.P(None, "data")])
-    assert_same_with_no_more_collectives(lambda x, w: jnp.cumsum(x @ w, 0) + (x @ w).sum(0), args)
-    (rows,) = placed([normal(4, 4096, 16)], [jax.P("data")])
-    assert_same_with_no_more_collectives(lambda x: x.sum(0), [rows])
+    assert_same_with_no_more_collectives(way, lambda x, w: jnp.cumsum(x @ w, 0) + (x @ w).sum(0), args)
+    (rows,) = placed([normal(4, 4096, 256)], [jax.P("data")])
+    assert_same_with_no_more_collectives(way, lambda x: x.sum(0), [rows])
 
 
 def test_constraints_survive():
@@ -74,31 +90,31 @@ def test_constraints_survive():
     assert fast.reports[0].changes
 
 
-def host(number, port):
+def host(way, number, port):
     """Host 1 has no time to optimize, and must still run what host 0 made."""
     jax.config.update("jax_cpu_collectives_implementation", "gloo")
     jax.distributed.initialize(f"127.0.0.1:{port}", 2, number, coordinator_bind_address=f"127.0.0.1:{port}")
     client = egraph_xla.mlir.xla.cluster_client()
     args = placed([normal(64, 64) / 8, normal(64, 4) / 8, normal(4096, 64)], [jax.P(), jax.P(), jax.P("data")])
-    fast = jit(training_step, time_limit=1e-6 if number else 600)
     if number:
         client.blocking_key_value_get("lowered", 200_000)
-    lowered = fast.lower(*args)
+    lowered, reports = way(training_step, args, time_limit=1e-6 if number else 600)
     if not number:
         client.key_value_set("lowered", "yes")
     ours, plain = lowered.compile(), jax.jit(training_step).lower(*args).compile()
     assert_close(*(compiled(*args).addressable_data(0) for compiled in (ours, plain)))
     assert collectives(ours) == collectives(plain) != Counter()
-    assert fast.reports[0].changes
+    assert reports[0].changes
     print(lowered.as_text())
 
 
-def test_two_hosts_compile_the_same_program(tmp_path):
+@either_way
+def test_two_hosts_compile_the_same_program(way, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     hosts = [
         subprocess.Popen(
-            [sys.executable, "-c", f"from {__name__} import host; host({number}, {port})"],
+            [sys.executable, "-c", f"from {__name__} import *; host({way.__name__}, {number}, {port})"],
             env=os.environ
             | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu", "XDG_CACHE_HOME": str(tmp_path / str(number))},
             cwd=ROOT,

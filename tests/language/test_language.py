@@ -9,6 +9,7 @@ from jax import lax
 
 import egraph_xla
 from egraph_xla.language.schedule import schedule
+from egraph_xla.search.settings import make_settings
 from tests.support import ROOT, lower, normal, ops, optimize, optimized, used_rules, write_rule
 
 X = normal(64, 64)
@@ -128,3 +129,10 @@ def test_a_copy_of_the_built_in_rules_gives_the_same_program(tmp_path):
 def test_no_line_of_a_rule_file_is_too_long_to_read():
     lines = [(path.name, line) for path in (ROOT / "rules").rglob("*.egg") for line in path.read_text().splitlines()]
     assert [pair for pair in lines if len(pair[1]) > 120] == []
+
+
+@pytest.mark.parametrize("end", ["\r", "\r\n"])
+def test_any_line_end_ends_a_comment_and_hidden_files_are_passed_over(end, tmp_path):
+    (tmp_path / "mine.egg").write_bytes(f'; Why.{end}(rewrite (Floor (Floor x)) (Floor x) :name "mine"){end}'.encode())
+    (tmp_path / "._mine.egg").write_bytes(b"\0\5\x16\7\xb0")
+    assert [rule.source.line for rule in make_settings(rules=tmp_path).rules() if rule.name == "mine"] == [2]

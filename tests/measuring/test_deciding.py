@@ -10,6 +10,7 @@ import pytest
 from jax import lax
 
 import egraph_xla
+from egraph_xla.display.lines import summary
 from egraph_xla.explaining import text
 from egraph_xla.measuring import cutout_worker, device, remembering, timing, whole_worker
 from egraph_xla.measuring.timing import Duel, Ratio, Terms
@@ -121,7 +122,7 @@ def test_a_loop_that_is_slower_in_any_form_goes_back_as_it_came(clock):
     clock.whole, source = 0.5, lower(lambda x: lax.fori_loop(0, 9, lambda _, y: jnp.sin(y.T.T), x), LARGE[0])
     result = egraph_xla.optimize(source, strict=True)
     assert ops(result.stablehlo)["transpose"] == 2
-    assert "the input as it came" in text.summary(result.report)
+    assert "the input as it came" in summary(result.report)
 
 
 @pytest.mark.parametrize("options", [{"tune": False}, {"target": "gpu"}])
@@ -130,7 +131,7 @@ def test_the_model_alone_runs_nothing_and_says_so(clock, options):
         pytest.skip("the target is present")
     report = egraph_xla.optimize(lower(chain, *LARGE), strict=True, **options).report
     assert (report.decided_by, report.warnings, clock.calls) == ("model", [], [])
-    assert "the cost model decided alone" in text.summary(report)
+    assert "the cost model decided alone" in summary(report)
     assert "predicted to save" in text.changes(report)
 
 
@@ -167,7 +168,7 @@ def test_a_crash_on_the_device_only_loses(clock, monkeypatch):
 def test_pairs_that_xla_fuses_away_are_not_stored(clock, tune):
     def temporaries(jit):
         nearest = jit(lambda a: ((a[:, None] - a[None]) ** 2).sum(-1).min(1))
-        compiled = nearest.lower(jax.ShapeDtypeStruct((30_000, 3), "float32")).compile()
+        compiled = nearest.lower(jax.ShapeDtypeStruct((8_000, 3), "float32")).compile()
         return compiled.memory_analysis().temp_size_in_bytes
 
     assert temporaries(egraph_xla.jit(strict=True, tune=tune)) <= 2 * temporaries(jax.jit) + (32 << 20)

@@ -3,6 +3,7 @@ import os
 import random
 import subprocess
 import sys
+import zipfile
 
 import jax
 import jax.numpy as jnp
@@ -224,3 +225,12 @@ def test_our_parsers_only_raise_their_own_errors():
             bool(compile_file(RuleText(ROOT / "x.egg", None, damaged(rules, draw).decode(errors="replace"))).problems)
         )
     assert outcomes == {tuple, ValueError, True, False}
+
+
+def test_files_of_other_frameworks_name_the_way_in(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(b"\x08\x09\x12\x07pytorch\x1a\x032.5:\x00")
+    with zipfile.ZipFile(tmp_path / "model.pt", "w") as archive:
+        archive.writestr("model/data.pkl", b"")
+    for name, way in (("model.onnx", "ONNX model.*JAX function"), ("model.pt", "PyTorch file.*torchax")):
+        with pytest.raises(egraph_xla.InputError, match=f"{name}: .*{way}"):
+            egraph_xla.optimize(tmp_path / name)

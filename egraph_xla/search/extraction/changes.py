@@ -7,9 +7,8 @@ import networkx as nx
 from networkx.utils import UnionFind
 
 from egraph_xla.costs.fusion import KERNELS, fusion_of
-from egraph_xla.costs.model import CostModel
-from egraph_xla.ir.graph import CAPTURE, FLOATING, PARAMETER, Graph, Node
-from egraph_xla.ops import OPS
+from egraph_xla.costs.model import CostModel, node_flops
+from egraph_xla.ir.graph import CAPTURE, FLOATING, PARAMETER, Node
 from egraph_xla.search.extraction.alignment import Alignment, Extraction
 from egraph_xla.search.patches import Decision, Patch
 from egraph_xla.search.saturation.egraph import EGraph, lineage
@@ -133,7 +132,7 @@ class _Describer:
     def __init__(self, egraph: EGraph, extraction: Extraction, split: _Splitter, model: CostModel) -> None:
         self._egraph, self._chosen, self._split = egraph, extraction.chosen, split
         self._times = model.node_times(egraph.graph), model.node_times(extraction.graph)
-        self._flops = _flops(egraph.graph), _flops(extraction.graph)
+        self._flops = node_flops(egraph.graph), node_flops(extraction.graph)
         self._counted: set[int] = set()
 
     def patch(self, group: list[int]) -> Patch:
@@ -168,15 +167,3 @@ class _Describer:
             ),
             flops=(sum(self._flops[0][old] for old in removed), sum(self._flops[1][at] for at in places)),
         )
-
-
-def _flops(graph: Graph) -> list[float]:
-    def flops(node: Node) -> int:
-        record = OPS[node.op]
-        return record.flops(node.type, *record.grouped([graph.nodes[arg].type for arg in node.args]), *node.attrs)
-
-    weights = graph.scope_weights()
-    return [
-        weights[scope] * flops(node) if node.op in OPS else 0
-        for node, scope in zip(graph.nodes, graph.node_scopes(), strict=True)
-    ]

@@ -1,0 +1,1 @@
+"""Reports and figures as text and as HTML."""

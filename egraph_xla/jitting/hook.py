@@ -1,0 +1,110 @@
+"""Sees each module that JAX has finished lowering, and optimizes what is marked, or all of it under `install`."""
+
+import contextlib
+import functools
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from jaxlib.mlir import ir
+
+from egraph_xla.jitting import nested
+from egraph_xla.jitting.marks import Mark, read_mark, without_mark
+from egraph_xla.jitting.optimizer import Optimizer, Warner
+from egraph_xla.jitting.worth import is_worth_optimizing
+from egraph_xla.mlir import xla
+from egraph_xla.mlir.program import Program
+from egraph_xla.readers.arguments import arguments_among
+from egraph_xla.report import Report
+
+xla.hide_from_tracebacks(__file__)
+
+_SYMBOLIC = "it has symbolic shapes or is lowered for several platforms"
+_arguments: ContextVar[Any] = ContextVar("arguments", default=None)
+_lock = threading.Lock()
+
+
+class Watcher:
+    """An installation, as the hook knows it."""
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        self.optimizer, self.warner = optimizer, Warner()
+        self.reports: list[Report] = []
+        self.skipped: list[str] = []
+
+
+watchers: list[Watcher] = []  # the last one acts
+
+
+def is_switched_off() -> bool:
+    return os.environ.get("EGRAPH_XLA_DISABLE", "").lower() not in ("", "0", "false", "no")
+
+
+@contextlib.contextmanager
+def showing_arguments(arguments: Any) -> Iterator[None]:
+    token = _arguments.set(arguments)
+    try:
+        yield
+    finally:
+        _arguments.reset(token)
+
+
+def attach() -> None:
+    with _lock:
+        _attach_once()
+
+
+@functools.cache
+def _attach_once() -> None:
+    if not xla.intercept_lowering(_lower):
+        message = "egraph_xla: this version of JAX lowers in an unknown way, so everything runs as under jax.jit"
+        warnings.warn(message, RuntimeWarning, stacklevel=5)
+
+
+def _lower(name: str, lower: Callable[[str], xla.Lowering]) -> Any:
+    lowering = lower(without_mark(name))
+    with lowering.module.context, ir.Location.unknown():
+        inner = nested.take_marks(lowering.module)
+        mark, watcher = read_mark(name), next(reversed(watchers), None)
+        if lowering.is_for_inspection or is_switched_off() or not (mark or inner or watcher):
+            return lowering.module
+        own_name = mark.name if mark else name.removeprefix("jit(").removesuffix(")")
+        return _Module(lowering, Program(own_name, lowering.module), watcher).optimized(mark, inner)
+
+
+class _Module:
+    def __init__(self, lowering: xla.Lowering, program: Program, watcher: Watcher | None) -> None:
+        self._lowering, self._program, self._watcher = lowering, program, watcher
+
+    def optimized(self, mark: Mark | None, inner: dict[str, Mark]) -> Any:
+        program, platform, watcher = self._program, self._lowering.platform, self._watcher
+        if self._lowering.is_symbolic:
+            for own in filter(None, [mark, *inner.values()]):
+                self._tell(own.optimizer.fallback(own.name, platform, _SYMBOLIC), [own], quietly=True)
+            if watcher and not mark:
+                self._tell(watcher.optimizer.fallback(program.name, platform, _SYMBOLIC), [], quietly=True)
+            return program.module
+        optimizer = mark.optimizer if mark else None
+        if watcher and not mark:
+            if is_worth_optimizing(program, platform, self._lowering.is_one_operation):
+                optimizer = watcher.optimizer
+            else:
+                watcher.skipped.append(program.name)
+        module, inlined = program.module, nested.optimize_apart(program, inner, optimizer, platform, self._tell)
+        if optimizer:
+            arguments = arguments_among(_arguments.get(), program) if mark else None
+            module, report = optimizer.optimize(program, platform, arguments)
+            self._tell(report, [mark, *inlined] if mark else inlined)
+        return nested.reopened(module)
+
+    def _tell(self, report: Report, marks: list[Mark], quietly: bool = False) -> None:
+        for audience, name in {mark.audience: mark.name for mark in marks}.items():
+            audience.tell(report if name == report.name else replace(report, name=f"{name} in {report.name}"))
+        if self._watcher:
+            self._watcher.reports.append(report)
+        if not quietly:
+            (marks[0].audience.warner if marks else self._watcher.warner if self._watcher else Warner()).warn(report)

@@ -1,0 +1,69 @@
+"""The options of one `jit` or `install`, applied to a module."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from egraph_xla.errors import OptimizationError
+from egraph_xla.ir.types import Array
+from egraph_xla.mlir.program import Program
+from egraph_xla.options import TARGETS
+from egraph_xla.report import Report
+from egraph_xla.search.settings import Settings, make_settings
+from egraph_xla.system import cache
+
+TARGET_OF_PLATFORM = {"cpu": "cpu", "cuda": "gpu", "rocm": "gpu", "gpu": "gpu"}
+
+
+def reusable(options: dict[str, Any]) -> dict[str, Any]:
+    """An iterator would be used up by its first reader."""
+    return {name: tuple(value) if isinstance(value, Iterator) else value for name, value in options.items()}
+
+
+@dataclass
+class Optimizer:
+    settings: dict[str, Settings]  # by target
+    strict: bool
+
+    @staticmethod
+    def of(*, strict: bool = False, **options: Any) -> "Optimizer":
+        return Optimizer({target: make_settings(target=target, **options) for target in TARGETS}, strict)
+
+    @property
+    def digest(self) -> str:
+        return cache.digest(self.settings, self.strict)[:12]
+
+    def optimize(self, program: Program, platform: str, inputs: Sequence[Array] | None) -> tuple[Any, Report]:
+        """The module to use in place of the program's. Raises only if `strict`."""
+        # A script whose modules are all skipped never pays for importing the pipeline.
+        from egraph_xla.jitting.sharing import optimize_once
+
+        try:
+            if platform not in TARGET_OF_PLATFORM:
+                raise OptimizationError(f"there is no cost model for {platform}")
+            module, report = optimize_once(program, self.settings[TARGET_OF_PLATFORM[platform]], inputs, self.strict)
+        except Exception as error:
+            return program.module, self.failure(program.name, platform, error)
+        return program.module if report.fallback else module, report
+
+    def failure(self, name: str, platform: str, error: Exception) -> Report:
+        if self.strict:
+            raise error
+        return self.fallback(name, platform, f"{type(error).__name__}: {error}"[:1000])
+
+    def fallback(self, name: str, platform: str, reason: str) -> Report:
+        return Report(name, self.settings["cpu"].numerics, TARGET_OF_PLATFORM.get(platform, platform), reason, reason)
+
+
+@dataclass
+class Warner:
+    """Gives each warning of a function, or of an installation, once."""
+
+    given: set[str] = field(default_factory=set)
+
+    def warn(self, report: Report) -> None:
+        for message in [f"it runs unoptimized: {report.fallback}"] if report.fallback else report.warnings:
+            if message not in self.given:
+                self.given.add(message)
+                warnings.warn(f"egraph_xla: {report.name}: {message}", RuntimeWarning, stacklevel=2)

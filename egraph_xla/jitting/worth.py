@@ -1,0 +1,23 @@
+"""Which of the modules that `install` sees do enough work to repay a search."""
+
+from egraph_xla.costs.constants import built_in_constants
+from egraph_xla.costs.model import CostModel
+from egraph_xla.jitting.optimizer import TARGET_OF_PLATFORM
+from egraph_xla.mlir.program import Program
+from egraph_xla.readers.function import read_function
+
+# In predicted nanoseconds. An eager operation is seldom repeated as often as a jitted step, and seldom gains.
+_LEAST_WORK, _LEAST_WORK_OF_ONE_OPERATION = 1e5, 1e8
+_OPEN_LOOP = 30  # a sampler or solver takes far more trips than the cost model assumes
+
+
+def is_worth_optimizing(program: Program, platform: str, is_one_operation: bool) -> bool:
+    """Also true where the optimizer will fail, so that it says why."""
+    try:
+        graph, _ = read_function(program.entry, program.module)
+        work = sum(CostModel(built_in_constants(TARGET_OF_PLATFORM[platform])).node_times(graph))
+    except Exception:
+        return not is_one_operation
+    if is_one_operation:
+        return work >= _LEAST_WORK_OF_ONE_OPERATION
+    return work * (_OPEN_LOOP if any(scope.depends_on_data for scope in graph.scopes) else 1) >= _LEAST_WORK

@@ -1,0 +1,62 @@
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import command
+
+TRAINING = """
+import os, sys
+assert "jax" not in sys.modules and "numpy" not in sys.modules
+os.environ["JAX_ENABLE_X64"] = "1"
+import jax, jax.numpy as jnp, neighbour
+a = jnp.ones((400, 400))
+result = jax.jit(neighbour.chain)(a, a[0])
+print(result.dtype, result[0], sys.argv[1:], input(), __name__)
+sys.exit(7)
+"""
+
+
+@pytest.mark.parametrize("start", [["train.py"], ["-m", "train"]])
+def test_a_script_is_optimized_and_keeps_its_arguments_streams_and_status(start, tmp_path):
+    (tmp_path / "train.py").write_text(TRAINING)
+    (tmp_path / "neighbour.py").write_text("def chain(a, v): return a @ a @ v")
+    own = ["--numerics", "-m", "x", "--", "-h"]
+    done = command("run", "--no-tune", *start, *own, cwd=tmp_path, input="typed\n")
+    assert (done.returncode, done.stdout) == (7, f"float64 160000.0 {own} typed __main__\n"), done.stderr
+    assert "1 optimized" in done.stderr
+    assert "chain: predicted" in done.stderr
+
+
+def test_an_error_prints_as_under_python(tmp_path):
+    (script := tmp_path / "bad.py").write_text("def fail():\n    open('nowhere')\nfail()")
+    plain = subprocess.run([sys.executable, script], capture_output=True, text=True, check=False)
+    done = command("run", script)
+    assert (done.returncode, done.stderr.partition("egraph-xla: programs")[0]) == (1, plain.stderr)
+
+
+@pytest.mark.parametrize(
+    ("handling", "number", "status"),
+    [
+        ("", signal.SIGINT, -signal.SIGINT),
+        ("", signal.SIGTERM, -signal.SIGTERM),
+        ("signal.signal(signal.SIGTERM, lambda *_: exit(3))", signal.SIGTERM, 3),
+        ("import atexit, os; atexit.register(os._exit, 4)", signal.SIGINT, 4),
+    ],
+)
+def test_signals_reach_the_script(handling, number, status, tmp_path):
+    (script := tmp_path / "wait.py").write_text(f"import signal\n{handling}\nsignal.raise_signal({number.value})")
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a child would inherit an ignored signal
+    done = command("run", script)
+    signal.signal(signal.SIGINT, earlier)
+    assert done.returncode == status
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [(["absent.py"], "absent.py: No such file"), ([], "name a script"), (["--disable", "nonesuch", "x"], "nonesuch")],
+)
+def test_a_mistake_is_one_line(line, said):
+    done = command("run", *line)
+    assert (done.returncode != 0, said in done.stderr, done.stderr.count("\n")) == (True, True, 1)
