@@ -6,10 +6,17 @@ from egraph_xla.ops import Trait, ops_with
 _GENERATORS, _CHEAP = ops_with(Trait.GENERATOR), ops_with(Trait.CHEAP)
 
 
+def _masks(graph: Graph) -> set[int]:
+    """Predicates turned into numbers only to multiply by. XLA selects instead, if it sees both ops together."""
+    nodes = graph.nodes
+    found = {at for at, node in enumerate(nodes) if node.op == "Convert" and nodes[node.args[0]].type.dtype == "pred"}
+    return found - {arg for node in nodes if node.op != "Multiply" for arg in node.args}
+
+
 class Placement:
     """A node runs in the outermost scope that has its operands, with two exceptions.
 
-    Broadcasts, and cheap work on nothing but broadcasts, are repeated in each scope that uses them,
+    Broadcasts, masks, and cheap work on nothing but those, are repeated in each scope that uses them,
     where XLA fuses them; hoisted, they would be stored. Work on constants alone stays inside its fence.
     """
 
@@ -17,9 +24,10 @@ class Placement:
         self._graph = graph
         self._scopes = graph.node_scopes()
         self._repeated: list[bool] = []
-        for node in graph.nodes:
+        masks = _masks(graph)
+        for index, node in enumerate(graph.nodes):
             cheap = node.op in _CHEAP and all(self._repeated[arg] for arg in node.args)
-            self._repeated.append(cheap or node.op in _GENERATORS)
+            self._repeated.append(cheap or node.op in _GENERATORS or index in masks)
         self.homes: list[set[int]] = [set() for _ in graph.nodes]
         for root in graph.roots:
             self.homes[root].add(self.home(root, ROOT))

@@ -168,6 +168,14 @@ def test_output_is_the_same_for_any_hash_seed(tmp_path):
     source.write_text(
         lower(jax.grad(lambda *a: model(*a).sum()), normal(200, 3), normal(100, 3), normal(100, 9)).as_text()
     )
-    outputs = {command("optimize", source, env=os.environ | {"PYTHONHASHSEED": seed}).stdout for seed in "12"}
+    outputs = {command("optimize", source, "--no-tune", env=os.environ | {"PYTHONHASHSEED": n}).stdout for n in "12"}
     assert len(outputs) == 1
     assert "func.func" in outputs.pop()
+
+
+def test_a_mask_stays_in_the_loop_beside_its_product():
+    def function(mask, x):
+        return lax.fori_loop(0, 3, lambda _, x: jnp.sin(mask.astype(x.dtype) * x), x)
+
+    text = optimized(function, normal(64) > 0, normal(64)).stablehlo
+    assert text.index("stablehlo.while") < text.index("stablehlo.convert")

@@ -1,6 +1,7 @@
 """Decides what to keep of the search's proposals: by measurement where it can, and else by the cost model."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -21,7 +22,7 @@ from egraph_xla.search.patches import CycleError, patched
 _TOO_SHORT_TO_TIME = 3e4  # predicted nanoseconds; a call itself takes about as long
 _GENEROUS, _BOLD = 1.02, 0.7  # premiums on new ops
 # Seconds. Together they keep a first call within 8 s more at the median, and 30 s at worst.
-_FOR_TRIALS, _FOR_LARGE_STAKES, _FOR_COMPILING, _FOR_A_RUN, _IN_ALL = 3.0, 7.0, 20.0, 4.0, 24.0
+_FOR_TRIALS, _FOR_LARGE_STAKES, _FOR_COMPILING, _FOR_A_RUN, _IN_ALL = 2.0, 6.0, 20.0, 4.0, 23.0
 _HEAD_START_NODES = 300  # from here on, the input is compiled while the search runs
 _CLEAR_GAIN, _UNGUARDED_GAIN = 1.3, 2.0
 
@@ -78,6 +79,7 @@ class _Measurer:
     def decide(self) -> Decided:
         proposal = self._subject.propose(Variation(_GENEROUS))
         choice = self._by_trials(proposal)
+        self._trials.precede_a_race = False
         best = Entrant("cut-outs", choice)
         # Plain changes are safe, except that XLA compiles a loop as a whole, and may take another path for it.
         if choice.rewrites or self._budget or any(scope.trips > 1 for scope in self._graph.scopes):
@@ -97,14 +99,16 @@ class _Measurer:
         budget = caution.op_budget(self._graph)
         proposed = caution.within_ops(caution.as_proposed(first), budget)
         plain = Choice({patch: ruling for patch, ruling in proposed.kept.items() if patch.is_plain}, proposed.declined)
-        if proposed.rewrites:
-            self._device.wait()
-        deadlines = self._in(_FOR_TRIALS), self._in(_FOR_LARGE_STAKES)
+        left = math.inf
+        if proposed.rewrites and (guard := self._started_guard()):
+            self._trials.precede_a_race = guard.can_run
+            left = self._started + _IN_ALL + self._budget - time.monotonic() - guard.seconds_for_an_entrant
+        deadlines = self._in(min(_FOR_TRIALS, left)), self._in(min(_FOR_LARGE_STAKES, left))
         choice = self._trials.improve(plain, proposed.rewrites, deadlines, trust=True)
         # What lost may have a runner-up, and what the model thinks a little worse may be better.
         for premium in (_GENEROUS, _BOLD):
             lost = [patch for patch, ruling in choice.declined.items() if ruling.verdict != "not timed"]
-            if time.monotonic() > deadlines[0] or first.stop_reason in CUT_SHORT:
+            if time.monotonic() + first.extraction_seconds > deadlines[0] or first.stop_reason in CUT_SHORT:
                 break
             if lost or premium == _BOLD:
                 banned = frozenset().union(*(patch.decisions for patch in lost))
@@ -124,12 +128,16 @@ class _Measurer:
             return choice
         return improved
 
-    def _guarded(self, choice: Choice) -> Entrant:
-        """The most of `choice` that holds up as a whole."""
+    def _started_guard(self) -> Guard | None:
         self._device.wait()
         with self._noting_why_not():
             if self._guard:
                 self._guard.start(max(_FOR_A_RUN, self._budget / 8))
+        return self._guard
+
+    def _guarded(self, choice: Choice) -> Entrant:
+        """The most of `choice` that holds up as a whole."""
+        self._started_guard()
         if not (self._guard and self._guard.can_run):
             untimed = [patch for patch in choice.rewrites if choice.kept[patch].verdict == "predicted"]
             weak = [patch for patch in untimed if patch.nanoseconds[0] < _UNGUARDED_GAIN * patch.nanoseconds[1]]

@@ -48,7 +48,7 @@ class Guard:
         self._subject, self._device, self._log = subject, device, log
         self.session = Session(subject.program, device, subject.inputs, seconds)
         self._names: dict[str, str] = {}
-        self._is_finite = False
+        self._is_finite = self._has_started = False
         self.can_run = False
 
     def compile_input(self) -> Compiled:
@@ -56,7 +56,10 @@ class Guard:
 
     def start(self, seconds: float) -> None:
         """Runs the input, if that takes about `seconds` at most. If not, later checks only compile."""
-        input = self.compile_input()
+        if self._has_started:
+            return
+        self._input = input = self.compile_input()
+        self._has_started = True
         try:
             if 3 * input.peak_bytes > min(self._device.memory, psutil.virtual_memory().available):
                 raise OptimizationError("it needs too much memory to run twice")
@@ -65,7 +68,10 @@ class Guard:
             self.can_run = True
         except Error as error:
             self._log["reason"] = f"the input was not run to its end: {error}"[:500]
-        self._input = input
+
+    @property
+    def seconds_for_an_entrant(self) -> float:
+        return self._input.seconds + 2 * _NO_SLOWER.seconds
 
     def admit(self, name: str, choice: Choice) -> Entrant | Refusal:
         """The entrant, if it is no slower than the input and keeps the other bounds."""

@@ -29,7 +29,8 @@ _HARD_LIMIT = 12.0  # seconds for one trial
 # In predicted nanoseconds.
 _LEAST_STAKE, _LONGEST_RUN = 1e4, 1.5e8
 _LOOPED_BELOW, _LOOPED_IN_A_LOOP_BELOW = 2e5, 2e6  # a call's own cost would hide so short a run
-_LEAST_SHARE, _LARGE_SHARE = 0.002, 0.05  # of the program's time
+# Of the program's time. A small change often acts through fusions far from it, so a race of the whole judges it better.
+_LEAST_SHARE, _LEAST_SHARE_BEFORE_A_RACE, _LARGE_SHARE = 0.002, 0.025, 0.08
 _MOST_BYTES = 256 << 20
 _PREDICTED_GAIN = 1.1  # that a patch needs if it is not timed
 _DEFAULT_INDEX_BOUND = 8
@@ -54,7 +55,7 @@ class Trials:
         self._context = identity(settings.target), versions()["jaxlib"]
         self._rulings: dict[str, Ruling] = {}
         self.timed = self.remembered = 0
-        self.was_busy = False
+        self.was_busy = self.precede_a_race = False
 
     def _predicted(self, graph: Graph) -> float:
         return sum(self._model.node_times(graph))
@@ -67,9 +68,10 @@ class Trials:
         kept, declined = dict(choice.kept), dict(choice.declined)
         trials, uncut = self._trials(choice, patches)
         declined |= {patch: Ruling("not timed") for patch in uncut if trust}
+        least_share = _LEAST_SHARE_BEFORE_A_RACE if self.precede_a_race else _LEAST_SHARE
         for key, trial in sorted(trials.items(), key=lambda item: -item[1].stake):
             deadline = deadlines[trial.stake >= _LARGE_SHARE * self._total]
-            matters = trial.stake >= max(_LEAST_STAKE, _LEAST_SHARE * self._total)
+            matters = trial.stake >= max(_LEAST_STAKE, least_share * self._total)
             ruling = self._ruling(key, trial, deadline) if matters else Ruling("not timed")
             for patch, displaced in trial.swaps.items():
                 if ruling.verdict == "measured" and all(other in kept for other in displaced):

@@ -14,6 +14,8 @@ _SURELY_STORED = KERNELS - {"Reduce"}  # XLA merges a reduction with the next
 _HARMLESS_BYTES = 32 << 20
 # XLA takes about a millisecond of compile time for each op.
 _HARMLESS_OPS = 1500
+# Many new ops gain only if XLA fuses them as the model expects, which is where the model errs most.
+_FEW_OPS, _GAIN_BY_FUSING = 8, 1.4
 
 
 def as_proposed(proposal: Proposal) -> Choice:
@@ -23,6 +25,10 @@ def as_proposed(proposal: Proposal) -> Choice:
 def cautious_choice(graph: Graph, proposal: Proposal, model: CostModel) -> Choice:
     """Never predicted to be slower than the input, nor to need much more memory or compile time."""
     choice = within_ops(within_memory(graph, as_proposed(proposal)), op_budget(graph))
+    unrolled = [patch for patch in choice.rewrites if patch.added_ops > _FEW_OPS]
+    choice = choice.without(
+        [p for p in unrolled if p.nanoseconds[0] < _GAIN_BY_FUSING * p.nanoseconds[1]], "lost on cost"
+    )
     # The solver can only estimate recomputation, so the whole is priced again.
     losers = [patch for patch in choice.rewrites if patch.nanoseconds[1] > patch.nanoseconds[0]]
     options = [choice, *(choice.without(own, "lost on cost") for own in (losers, choice.rewrites) if own)]

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import time
 from typing import NamedTuple
 
 from egraph_xla.costs.model import CostModel
@@ -60,7 +61,7 @@ def _saturate(graph: Graph, settings: Settings, deadline: float, rounds: int | N
 
 
 def _extract(saturation: Saturation, settings: Settings, variation: Variation, deadline: float) -> Proposal:
-    egraph = saturation.egraph
+    egraph, started = saturation.egraph, time.monotonic()
     model = CostModel(settings.constants | dict(variation.constants))
     preferences = Preferences(
         premium=variation.premium or Preferences().premium,
@@ -76,6 +77,7 @@ def _extract(saturation: Saturation, settings: Settings, variation: Variation, d
         stop_reason="time limit" if hurried else saturation.stop_reason,
         rounds=saturation.rounds,
         egraph_nodes=len(egraph.nodes),
+        extraction_seconds=time.monotonic() - started,
     )
 
 

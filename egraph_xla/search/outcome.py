@@ -28,6 +28,7 @@ class Proposal(NamedTuple):
     stop_reason: str
     rounds: int
     egraph_nodes: int
+    extraction_seconds: float  # about what another proposal would take
 
 
 class Ruling(NamedTuple):
