@@ -6,11 +6,24 @@ import shlex
 import pytest
 
 from egraph_xla.cli.main import main
-from tests.support import CHAIN, ROOT, chain, lower
+from egraph_xla.errors import Error
+from egraph_xla.measuring import decider
+from experiments.recipes import recipes, run_recipe
+from tests.support import CHAIN, ROOT, chain, command, lower
+
+
+@pytest.fixture
+def no_device(monkeypatch):
+    """The cost model then decides, so what an example prints does not rest on a timing."""
+
+    def describe(target):
+        raise Error(f"there is no {target}")
+
+    monkeypatch.setattr(decider, "describe", describe)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/numerics.md"])
-def test_python_examples(page, tmp_path, monkeypatch):
+def test_python_examples(page, tmp_path, monkeypatch, no_device):
     monkeypatch.chdir(tmp_path)
     blocks, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S), {}
     assert blocks
@@ -24,6 +37,14 @@ def test_commands(page, tmp_path, monkeypatch):
     (tmp_path / "models").mkdir()
     for name in ("model.hlo", "models/model.hlo"):
         (tmp_path / name).write_text(lower(chain, *CHAIN).as_text("hlo"))
+    (tmp_path / "train.py").write_text("import jax")
     lines = re.findall(r"^egraph-xla (.*)", (ROOT / page).read_text(), re.M)
     assert lines
-    assert [main(shlex.split(line, comments=True)) for line in lines] == [0] * len(lines)
+    for words in (shlex.split(line, comments=True) for line in lines):
+        assert (command(*words).returncode if words[0] == "run" else main(words)) == 0
+
+
+@pytest.mark.parametrize("library", ["Flax", "Equinox"])
+def test_recipes_of_light_libraries(library):
+    plain, ours = (run_recipe(recipes()[library], optimized).result for optimized in (False, True))
+    assert ours == pytest.approx(plain, rel=1e-4)

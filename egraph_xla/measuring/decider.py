@@ -12,19 +12,22 @@ from egraph_xla.errors import Error
 from egraph_xla.measuring.device import Device, describe
 from egraph_xla.measuring.guard import Entrant, Guard, Refusal
 from egraph_xla.measuring.subject import Decided, Subject
-from egraph_xla.measuring.trials import Trials
-from egraph_xla.measuring.tuner import search_longer
+from egraph_xla.measuring.timing import Terms
+from egraph_xla.measuring.trials import Trials, is_promising
+from egraph_xla.measuring.tuner import search_longer, wins
 from egraph_xla.measuring.whole_worker import INPUT
 from egraph_xla.search import caution
-from egraph_xla.search.outcome import CUT_SHORT, Choice, Proposal, Variation, outcome_of
+from egraph_xla.search.outcome import CUT_SHORT, Choice, Proposal, Ruling, Variation, outcome_of
 from egraph_xla.search.patches import CycleError, patched
 
 _TOO_SHORT_TO_TIME = 3e4  # predicted nanoseconds; a call itself takes about as long
 _GENEROUS, _BOLD = 1.02, 0.7  # premiums on new ops
 # Seconds. Together they keep a first call within 8 s more at the median, and 30 s at worst.
 _FOR_TRIALS, _FOR_LARGE_STAKES, _FOR_COMPILING, _FOR_A_RUN, _IN_ALL = 2.0, 6.0, 20.0, 4.0, 23.0
+_FOR_MORE = 9.0  # seconds from the start, within which a second program may race
+_REMATCH = Terms(bar=1.03, turn_seconds=0.015, rounds=31, seconds=1.0)
 _HEAD_START_NODES = 300  # from here on, the input is compiled while the search runs
-_CLEAR_GAIN, _UNGUARDED_GAIN = 1.3, 2.0
+_CLEAR_GAIN, _UNGUARDED_GAIN, _SECOND_ENTRANT = 1.3, 2.0, 1.06
 
 
 def decide(subject: Subject) -> Decided:
@@ -84,6 +87,7 @@ class _Measurer:
         # Plain changes are safe, except that XLA compiles a loop as a whole, and may take another path for it.
         if choice.rewrites or self._budget or any(scope.trips > 1 for scope in self._graph.scopes):
             best = self._guarded(choice)
+        best = self._with_the_doubtful(best, proposal)
         if self._budget:
             guard = self._guard if self._guard and self._guard.can_run else None
             best = search_longer(self._subject, self._trials, guard, best, self._log, self._started + self._budget)
@@ -127,6 +131,29 @@ class _Measurer:
         except (Error, CycleError):
             return choice
         return improved
+
+    def _with_the_doubtful(self, best: Entrant, proposal: Proposal) -> Entrant:
+        """A change that does nothing for its cut-out can still let XLA fuse the whole in a better way."""
+        kept, declined = best.choice
+        taken = {old for patch in kept for old in patch.replaces}
+        doubtful = {
+            patch: Ruling("predicted")
+            for patch in proposal.patches
+            if patch in declined and declined[patch].verdict == "no clear gain" and is_promising(patch)
+            if taken.isdisjoint(patch.replaces)
+        }
+        guard = self._guard
+        if not (doubtful and guard and guard.can_run):
+            return best
+        if time.monotonic() + guard.seconds_for_an_entrant > min(self._started + _FOR_MORE, self._subject.deadline):
+            return best
+        choice = Choice(kept | doubtful, {patch: own for patch, own in declined.items() if patch not in doubtful})
+        with contextlib.suppress(Error):
+            found = guard.admit("with the doubtful changes", choice)
+            if isinstance(found, Entrant) and (found.speedup or 0) > _SECOND_ENTRANT * (best.speedup or 1):
+                rival = best.name if best.speedup else INPUT
+                return found if wins(guard.duel(rival, found.name, _REMATCH)) else best
+        return best
 
     def _started_guard(self) -> Guard | None:
         self._device.wait()

@@ -79,7 +79,7 @@ class Trials:
                     kept[patch] = ruling
                 elif ruling.verdict != "not timed":
                     declined |= {} if ruling.verdict == "measured" else {patch: ruling}
-                elif trust and patch.nanoseconds[0] >= _PREDICTED_GAIN * patch.nanoseconds[1]:
+                elif trust and is_promising(patch):
                     kept[patch] = Ruling("predicted")
                 elif trust:
                     declined[patch] = ruling
@@ -145,6 +145,10 @@ class Trials:
         except Error:
             return None
         return found
+
+
+def is_promising(patch: Patch) -> bool:
+    return patch.nanoseconds[0] >= _PREDICTED_GAIN * patch.nanoseconds[1]
 
 
 def ruling_of(duel: Duel) -> tuple[Ruling, bool]:

@@ -37,7 +37,7 @@ def search_longer(
             break
     # The winner was the luckiest of many, so it is timed afresh.
     with contextlib.suppress(Error):
-        if not guard or tuner.best is default or _wins(guard.duel(default.name, tuner.best.name, _CHALLENGE)):
+        if not guard or tuner.best is default or wins(guard.duel(default.name, tuner.best.name, _CHALLENGE)):
             return tuner.best
     return default
 
@@ -77,12 +77,12 @@ class _Tuner:
         if isinstance(entrant, Entrant):
             duel = self._guard.duel(self.best.name, name, _CHALLENGE)
             self._log["candidates"].append({"name": name, "against": self.best.name, "speedup": duel.speedup.median})
-            loser, self.best = (self.best, entrant) if _wins(duel) else (entrant, self.best)
+            loser, self.best = (self.best, entrant) if wins(duel) else (entrant, self.best)
             if loser is not self._default:
                 self._guard.session.unload(loser.name)
 
 
-def _wins(duel: Duel) -> bool:
+def wins(duel: Duel) -> bool:
     return duel.speedup.low > 1 and duel.speedup.median > _CHALLENGE.bar
 
 
