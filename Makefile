@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs figures gpu
+.PHONY: demo test lint docs proofs figures gpu
 
 demo: $(VENV)/.package
 	$(BIN)/python -m experiments.demo
@@ -20,6 +20,10 @@ lint: $(VENV)/.installed
 docs: $(VENV)/.installed
 	{ sed '/^## Reference$$/q' rules/README.md && echo && $(BIN)/egraph-xla rules reference; } > rules/README.new
 	mv rules/README.new rules/README.md
+
+# Proves the built-in rules, and rewrites the results that `rules list` shows.
+proofs: $(VENV)/.installed
+	$(BIN)/egraph-xla rules prove -o rules/proofs.json
 
 # The peer is only published for Python 3.11. Without it the figures lack its column.
 figures: $(VENV)/.installed

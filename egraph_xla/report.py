@@ -11,9 +11,10 @@ FORMAT = 1
 
 _LISTS_OF_CHANGES = ("changes", "declined")
 
-# Why a change was made (the first three), or why it was not.
+# Why a change was made (the first four), or why it was not.
 Verdict = Literal[
     "plain",
+    "forced",
     "predicted",
     "measured",
     "lost on cost",

@@ -1,20 +1,20 @@
 """Searches for inputs on which a claim is false, then shrinks and prints them."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from egraph_xla.checking import oracle, values
-from egraph_xla.checking.trial import Instance, Trial, Values
-from egraph_xla.ir.dtypes import is_inexact
-from egraph_xla.ir.types import Array, type_of
+from egraph_xla.checking.trial import Instance, Values
+from egraph_xla.ir.dtypes import float_info, is_inexact
+from egraph_xla.ir.types import Array, TensorType, type_of
 from egraph_xla.language.terms import Term
 from egraph_xla.ops.values import widened
 
 _SHRINK_STEPS = 150
-# A product of a few such values overflows in one order and not in another, which only `exact` forbids.
-_NEAR_OVERFLOW = 1e9
+_HEADROOM = 1e7
 
 
 class Counterexample(NamedTuple):
@@ -22,32 +22,49 @@ class Counterexample(NamedTuple):
     inputs: Values
 
 
-class Refuter:
-    """Holds the claims of a trial to the promise of a tier."""
+class Inputs(Protocol):
+    """Where the leaves of a claim come from; see `Trial`."""
 
-    def __init__(self, trial: Trial, tier: str, random: np.random.Generator) -> None:
-        self._trial, self._tier, self._random = trial, tier, random
+    def name_of(self, parameter: int) -> str: ...
+
+    def parameters(self, instance: Instance) -> dict[int, TensorType]: ...
+
+    def values(self, instance: Instance, inputs: Values) -> Values: ...
+
+
+class Refuter:
+    """Holds claims to the promise of a tier. `numbers` are those that their rule names."""
+
+    def __init__(self, trial: Inputs, tier: str, random: np.random.Generator, numbers: Sequence[float] = ()) -> None:
+        self._trial, self._tier, self._random, self._numbers = trial, tier, random, numbers
+
+    @np.errstate(all="ignore")
+    def confirm(self, instance: Instance, inputs: Values) -> Counterexample | None:
+        return Counterexample(instance, self._shrunk(instance, inputs)) if self._compare(instance, inputs) else None
 
     @np.errstate(all="ignore")
     def refute(self, instance: Instance, styles: Iterable[str]) -> Counterexample | None:
         parameters = self._trial.parameters(instance)
-        types = list(parameters.values())
+        types, splats = list(parameters.values()), (part.attrs[0] for part in instance.parts if part.op == "Constant")
+        numbers = [*self._numbers, *(splat.first for splat in splats)]
+        numbers = [n for n in numbers if not isinstance(n, complex) and math.isfinite(n)]
         for style in [style for style in styles if self._is_fair(style, instance)] if parameters else ["normal"]:
-            arrays = (
-                values.every_combination(types) if style == "exhaustive" else values.draw(types, style, self._random)
-            )
-            if style == "exhaustive" and self._tier != "exact":
+            if style != "exhaustive":
+                arrays = values.draw(types, style, self._random, numbers)
+            elif (arrays := values.every_combination(types)) and self._tier != "exact":
                 arrays = [values.without_extremes(array) for array in arrays]
             inputs = dict(zip(parameters, arrays, strict=True))
             if style == "opposed":
                 inputs |= self._cancelling(instance, inputs)
-            if self._compare(instance, inputs):
-                return Counterexample(instance, self._shrunk(instance, inputs))
+            if found := self.confirm(instance, inputs):
+                return found
         return None
 
     def _is_fair(self, style: str, instance: Instance) -> bool:
-        if style == "extreme":  # where a sum overflows depends on its order, which is free
-            return self._tier == "exact" and not any(map(oracle.accumulates, instance.parts))
+        if style in ("extreme", "physical") and self._tier == "exact":
+            return not any(map(oracle.accumulates, instance.parts))  # where a sum overflows depends on its order
+        if style == "extreme":
+            return False
         return self._tier != "fast" or style in values.MODERATE
 
     def _cancelling(self, instance: Instance, inputs: Values) -> Values:
@@ -63,18 +80,18 @@ class Refuter:
 
     def _compare(self, instance: Instance, inputs: Values) -> oracle.Disagreement | None:
         known = self._trial.values(instance, inputs)
-        sizes = [abs(widened(value)).ravel() for value in known.values() if is_inexact(type_of(value).dtype)]
-        magnitudes = np.concatenate([np.zeros(1), *sizes])
-        finite = np.isfinite(magnitudes)
-        if self._tier != "exact" and magnitudes[finite].max() > _NEAR_OVERFLOW:
-            return None
+        floats = [value for value in known.values() if is_inexact(type_of(value).dtype)]
+        finite = all(np.isfinite(widened(value)).all() for value in floats)
 
         def leaves(leaf: Term) -> Array:
             return known[leaf.id]
 
         if instance.left:
-            found = oracle.disagreement(instance.left, instance.right, leaves, self._tier, bool(finite.all()))
-        elif finite.all() or self._tier == "exact":
+            found = oracle.disagreement(instance.left, instance.right, leaves, self._tier, finite)
+            if found and self._tier != "exact":
+                computed = oracle.values_within(instance.left, leaves).values()
+                found = None if any(map(_is_near_the_end_of_its_range, (*floats, *computed))) else found
+        elif finite or self._tier == "exact":
             holds = oracle.value_of(instance.right, leaves)
             found = None if holds.all() else oracle.Disagreement(~holds, np.ones_like(holds), holds)
         else:
@@ -119,6 +136,16 @@ class Refuter:
         else:
             lines.append(f"  the fact that it states is false{place}")
         return "\n".join(lines)
+
+
+def _is_near_the_end_of_its_range(value: Array | tuple[Array, ...]) -> bool:
+    """Whether a program as written all but overflows or underflows. Only `exact` must then keep its results."""
+    dtype = type_of(value).dtype
+    if isinstance(value, tuple) or not is_inexact(dtype) or float(float_info(dtype).max) < 1e30:
+        return False
+    info, sizes = float_info(dtype), abs(widened(value))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)].astype(float)
+    return bool(((sizes > float(info.max) / _HEADROOM) | (sizes < float(info.smallest_normal) * _HEADROOM)).any())
 
 
 def _printed(array: Array) -> str:

@@ -6,11 +6,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from egraph_xla.checking.cases import Case, graph_of
 from egraph_xla.language.expressions import FIELDS, is_variable
 from egraph_xla.language.rules import Rule
 from egraph_xla.language.schedule import schedule
 from egraph_xla.language.syntax import Form
+from egraph_xla.search.saturation.applier import Limits
+from egraph_xla.search.saturation.runner import saturate
 
+_ROUNDS_TO_SETTLE = 16
 _LIKE_A_WORD = re.compile(r"(?:[fsuic]|bf)\d\d|[A-Z]\w+")
 
 
@@ -30,6 +34,17 @@ def lint(rule: Rule, everyone: Sequence[Rule]) -> Iterator[str]:
             if alike or _LIKE_A_WORD.fullmatch(name):
                 guess = f"a mistyped `{alike[0]}`" if alike else "a mistyped type or operator"
                 yield f"the variable `{name}` is used once and looks like {guess}; write `_` to match anything"
+
+
+def runaway(rule: Rule, case: Case) -> str | None:
+    """Alone on one example, a rule should soon run out of new matches."""
+    saturation = saturate(graph_of([case]).graph, [rule], Limits(_ROUNDS_TO_SETTLE, 2000, 2000))
+    if rule.expands or saturation.stop_reason == "saturated":
+        return None
+    return (
+        f"`{rule.name}` runs away: its right side matches its left side again, and its example had not settled after "
+        f"{saturation.rounds} rounds; add a guard or `:worth` that ends this, or put it in `:ruleset expand`"
+    )
 
 
 def _variables(part: Any) -> Iterator[str]:

@@ -18,7 +18,7 @@ from egraph_xla.ops import OPS, Trait, evaluate
 
 Leaves = Callable[[Term], Array]
 
-_NOISY_RUNS = 4
+_NOISY_RUNS = 16  # at most; in a few, two errors can cancel each time for one of many elements
 _SLACK = 16
 _OPEN_IN_TIER = {"exact": Trait.NONE, "standard": Trait.PRODUCT, "fast": Trait.ELEMENTWISE}
 
@@ -50,13 +50,19 @@ def value_of(
     term: Term, leaves: Leaves, noisy: Collection[Term] = (), random: np.random.Generator | None = None
 ) -> Array:
     """With `random`, each of the `noisy` parts errs as far as its rounding may."""
+    return values_within(term, leaves, noisy, random)[term] if term.op else leaves(term)
+
+
+def values_within(
+    term: Term, leaves: Leaves, noisy: Collection[Term] = (), random: np.random.Generator | None = None
+) -> dict[Term, Array]:
     values: dict[Term, Array] = {}
     for part in term.new_parts(set()):
         operands = [values[arg] if arg.op else leaves(arg) for arg in part.args]
         values[part] = evaluate(part.op, operands, part.attrs)
         if random and part in noisy:
             values[part] = _perturbed(part, operands, values[part], random)
-    return values[term] if term.op else leaves(term)
+    return values
 
 
 def _perturbed(part: Term, operands: Sequence[Array], value: Array, random: np.random.Generator) -> Array:

@@ -22,13 +22,13 @@ def random_case(
     """With `ops`, a program of just those in turn, as far as they fit. Some rules only pay on `long_axes`."""
     frequencies = [op.frequency for op in OPS.values()]
     ops = ops or random.choices(list(OPS.values()), frequencies, k=random.randint(3, 10))
-    return _Draw(random, dtypes).build(ops, long_axes)
+    return RandomTerms(random, dtypes).build(ops, long_axes)
 
 
-class _Draw:
+class RandomTerms:
     def __init__(self, random: Random, dtypes: Sequence[str]) -> None:
         self.random, self._dtypes = random, [*dtypes, *["f32"] * len(dtypes), *["s32"] * 3]
-        self._inputs: dict[str, Term] = {}
+        self.inputs: dict[str, Term] = {}
         self._terms: list[Term] = []
 
     def build(self, ops: Sequence[Op], long_axes: bool) -> Case:
@@ -43,16 +43,20 @@ class _Draw:
             if all(part.type.size <= _LARGEST for part in made.new_parts(set(self._terms))):
                 x = made
                 self._terms.append(x)
-        return Case(show_term(x, {term: f"{name}:{term.type}" for name, term in self._inputs.items()}), x, self._inputs)
+        return self.case(x)
+
+    def case(self, root: Term) -> Case:
+        names = {term: f"{name}:{term.type}" for name, term in self.inputs.items()}
+        return Case(show_term(root, names), root, self.inputs)
 
     def make(self, op: str, *values: Any) -> Term:
         return make(op, *values)
 
     def input(self, type: TensorType) -> Term:
-        return self._inputs.setdefault(f"x{len(self._inputs)}", Term(type))
+        return self.inputs.setdefault(f"x{len(self.inputs)}", Term(type))
 
     def operand(self, type: TensorType) -> Term:
-        kind, earlier = self.random.randrange(7), [t for t in (*self._terms, *self._inputs.values()) if t.type == type]
+        kind, earlier = self.random.randrange(7), [t for t in (*self._terms, *self.inputs.values()) if t.type == type]
         if kind == 1:
             return splat(self.random.choice(_CONSTANTS), type)
         if kind == 2:

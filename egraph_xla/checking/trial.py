@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from egraph_xla.checking.cases import Case, graph_of
+from egraph_xla.checking.coverage import Branch, Probe
 from egraph_xla.ir.graph import PARAMETER
 from egraph_xla.ir.types import Array, TensorType
-from egraph_xla.language.rules import Relation, Rule
+from egraph_xla.language.rules import Guard, Relation, Rule
 from egraph_xla.language.terms import Reject, Term, make
 from egraph_xla.ops import ShapeError, evaluate
 from egraph_xla.search.saturation.applier import Claim, Limits
@@ -26,7 +27,8 @@ class Instance:
     left: Term | None
     right: Term
     premises: tuple[Term, ...]  # the meanings of the facts that it matched
-    lineage: frozenset[Rule]  # the rules that made what it matched
+    lineage: frozenset[Rule] = frozenset()  # the rules that made what it matched
+    branches: frozenset[Branch] = frozenset()
 
     @cached_property
     def parts(self) -> list[Term]:
@@ -41,12 +43,21 @@ class Instance:
 
 class Trial:
     def __init__(
-        self, cases: Sequence[Case], rules: Sequence[Rule], limits: Limits, watched: Rule | None = None
+        self,
+        cases: Sequence[Case],
+        rules: Sequence[Rule],
+        limits: Limits,
+        watched: Rule | None = None,
+        probe: Probe | None = None,
     ) -> None:
-        self._cases = graph_of(cases)
+        self._cases, self._taken = graph_of(cases), probe.taken if probe else set()
         self.instances: list[Instance] = []
         # A rule must be true whether or not it pays, and nothing may hide a node from the rule under test.
-        running = {replace(rule, worth=(), subsumes=rule.subsumes and watched in (None, rule)): rule for rule in rules}
+        afresh = Guard("", lambda _: self._taken.clear())
+        running = {
+            replace(r, guards=(afresh, *r.guards), worth=(), subsumes=r.subsumes and watched in (None, r)): r
+            for r in rules
+        }
         self._originals, self._watched = running, watched
         saturation = saturate(self._cases.graph, list(running), limits, on_claim=self._record)
         self.records = {running[rule]: record for rule, record in saturation.records.items()}
@@ -108,7 +119,7 @@ class Trial:
         if left and left.type.parts:
             pairs = [(make("Part", left, at), make("Part", right, at)) for at in range(len(left.type.parts))]
         case = self._cases.owners[causes[0].anchor]
-        self.instances += [Instance(rule, case, *pair, premises, makers) for pair in pairs]
+        self.instances += [Instance(rule, case, *pair, premises, makers, frozenset(self._taken)) for pair in pairs]
 
 
 class _Match:

@@ -8,17 +8,38 @@ from egraph_xla.ir.dtypes import DTYPES, float_info, integer_range, is_inexact, 
 from egraph_xla.ir.types import Array, TensorType
 
 MODERATE = ("normal", "ties")
-STYLES = (*MODERATE, "large", "offset", "opposed", "special", "extreme")
+STYLES = (*MODERATE, "edges", "large", "offset", "opposed", "special", "extreme", "physical", "singular")
 
 
-def draw(types: Sequence[TensorType], style: str, random: np.random.Generator) -> list[Array]:
+def draw(
+    types: Sequence[TensorType], style: str, random: np.random.Generator, numbers: Sequence[float] = ()
+) -> list[Array]:
+    """`numbers` are where a rule is likely to change its behaviour."""
     with np.errstate(all="ignore"):
+        if style == "edges":
+            return [_at_edges(type, numbers, random) for type in types]
         arrays = [_draw(type, style, random).astype(DTYPES[type.dtype].numpy) for type in types]
         # Sums that cancel are where regrouping and distributing go wrong.
         for at in range(1, len(arrays)) if style == "opposed" else ():
             if types[at] == types[at - 1] and is_inexact(types[at].dtype) and random.random() < 0.6:
                 arrays[at] = near(arrays[at - 1], -1, random)
     return arrays
+
+
+def _at_edges(type: TensorType, numbers: Sequence[float], random: np.random.Generator) -> Array:
+    """The numbers, their negations, multiples and neighbours, and halves."""
+    numpy, centres = DTYPES[type.dtype].numpy, [*numbers, *numbers, *type.shape, 0, 1]
+    picked = [centres[at] for at in random.integers(len(centres), size=min(type.size, 256))]
+    factors, steps = random.choice([1, 1, 1, 1, -1, 2, 3, 7], len(picked)), random.integers(-1, 2, len(picked))
+    if not is_inexact(type.dtype):
+        low, high = integer_range(type.dtype)
+        moved = (int(n) * int(factor) + int(step) for n, factor, step in zip(picked, factors, steps, strict=True))
+        return np.resize(
+            np.array([min(high, max(low, n)) for n in moved], np.int64 if low else np.uint64), type.shape
+        ).astype(numpy)
+    flat = np.array(picked, float) * factors * (1 + steps * float(float_info(type.dtype).eps))
+    halves = random.integers(-4, 5, len(picked)) + 0.5
+    return np.resize(np.where(random.random(len(picked)) < 0.25, halves, flat), type.shape).astype(numpy)
 
 
 def near(array: Array, sign: int, random: np.random.Generator) -> Array:
@@ -62,6 +83,16 @@ def _floats(type: TensorType, style: str, random: np.random.Generator) -> Array:
         return random.choice([-2.0, -1.0, -0.0, 0.0, 1.0, 2.0], type.shape)
     if style in ("large", "offset"):
         return np.clip(100 * normal if style == "large" else 1e4 + normal, -top, top)
+    if style == "physical":  # each input in units of its own, and perhaps with empty rows
+        rows = random.random((*type.shape[:-1], 1)[: type.rank]) > random.choice([0, 0, 0.4])
+        reach = min(25, 0.65 * np.log10(top))
+        return np.asarray((abs(normal) + 0.1) * rows * 10 ** random.uniform(-reach, reach))
+    if style == "singular":  # nearly of rank 1, and perhaps with sums that nearly vanish along one axis
+        level = random.uniform(1, 2) * (1 + 1e-4 * normal)
+        if type.rank and random.random() < 0.5:
+            axis = random.integers(type.rank)
+            level = normal - normal.mean(axis, keepdims=True)
+        return np.asarray(level)
     if style == "special":
         specials = random.choice([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0], type.shape)
         return np.where(random.random(type.shape) < random.choice([0.08, 0.6]), specials, normal)

@@ -112,19 +112,27 @@ def make_parser() -> argparse.ArgumentParser:
     explain.add_argument("--terms", action="store_true", help="print the program as the terms that rules match")
     explain.add_argument("--html", type=Path, metavar="FILE", help="write a page with the graphs before and after")
 
-    rules = commands.add_parser("rules", help="list, check or audit rules").add_subparsers(dest="action", required=True)
+    rules = commands.add_parser("rules", help="list, check, prove or audit rules").add_subparsers(
+        dest="action", required=True
+    )
     actions = {
         "list": "list rules, and whether these options use them",
         "check": "lint rules, run their examples, and search for counterexamples",
+        "prove": "prove rules with z3, or refute them",
         "audit": "test every rewrite of random programs, with the built-in rules and these",
     }
     for name, summary in actions.items():
-        action = rules.add_parser(name, help=summary, parents=[] if name == "check" else [_selection_options()])
+        action = rules.add_parser(
+            name, help=summary, parents=[] if name in ("check", "prove") else [_selection_options()]
+        )
         action.add_argument("paths", type=Path, nargs="*", metavar="PATH", help="rule files or folders")
         action.add_argument("--rules", action="append", default=[], type=Path, metavar="PATH", help="the same as PATH")
-    rules.choices["check"].add_argument(
-        "--numerics", choices=TIERS, default="standard", help="the tier of files outside a tier's folder"
-    )
+    for name in ("check", "prove"):
+        rules.choices[name].add_argument(
+            "--numerics", choices=TIERS, default="standard", help="the tier of files outside a tier's folder"
+        )
+    rules.choices["check"].add_argument("--effort", type=_count, default=1, help="try so many times the cases")
+    rules.choices["prove"].add_argument("-o", "--output", type=Path, metavar="FILE", help="write the results as JSON")
     rules.choices["audit"].add_argument("--programs", type=_count, default=200, help="default: 200")
     rules.choices["audit"].add_argument("--seed", type=int, default=0)
     rules.add_parser("reference", help="print every constructor and helper")

@@ -3,10 +3,13 @@
 import argparse
 
 from egraph_xla.checking.audit import audit
-from egraph_xla.checking.check import rule_checks
+from egraph_xla.checking.check import findings_of, rule_checks
+from egraph_xla.checking.coverage import HEADINGS
+from egraph_xla.cli import proofs
 from egraph_xla.display.tables import table
 from egraph_xla.language import library
 from egraph_xla.language.reference import reference
+from egraph_xla.proving.statuses import known_status
 from egraph_xla.search.settings import make_settings
 from egraph_xla.system.progress import progress_bar
 
@@ -16,35 +19,44 @@ def run(arguments: argparse.Namespace) -> int:
         print(reference(), end="")
         return 0
     arguments.paths += arguments.rules
-    return {"list": _list, "check": _check, "audit": _audit}[arguments.action](arguments)
+    return {"list": _list, "check": _check, "prove": proofs.run, "audit": _audit}[arguments.action](arguments)
 
 
 def _list(arguments: argparse.Namespace) -> int:
     settings = make_settings(arguments.numerics, "cpu", arguments.paths, arguments.disable, arguments.enable)
     used = set(settings.rules())
+    files = {text.path: library.compile_file(text) for text in (*library.built_in_texts(), *settings.rule_texts)}
     rows = [
         (
             rule.name,
             rule.tier or "any",
             "on" if rule in used else "off",
+            status.word if (status := known_status(rule, files[rule.path])) else "not tried",
             f"{rule.path.name}:{rule.source.line}",
             rule.summary.split(". ")[0],
         )
         for rule in library.all_rules(settings.rule_texts)
     ]
-    print(table([("rule", "tier", "state", "file", "what it does"), *rows]))
+    print(table([("rule", "tier", "state", "proof", "file", "what it does"), *rows]))
     return 0
 
 
 def _check(arguments: argparse.Namespace) -> int:
     checks, failed = rule_checks(arguments.paths, arguments.numerics), 0
+    rows: list[tuple[str, ...]] = [("rule", *HEADINGS)]
     with progress_bar("checking rules", len(checks)) as bar:
         for check in checks:
-            problems = check.problems()
+            problems, coverage = findings_of(check, arguments.effort)
             failed += bool(problems)
             for problem in problems:
                 bar.write(problem)
+            if coverage and not problems:
+                rows.append((check.name, *coverage.row()))
+                for branch in coverage.missed:
+                    bar.write(f"note: `{check.name}`: no case reached {branch}")
             bar.update()
+    if len(rows) > 1:
+        print(table(rows))
     print(f"{len(checks) - failed} passed, {failed} failed" if checks else "found no rule to check")
     return int(failed > 0 or not checks)
 

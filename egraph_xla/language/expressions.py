@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import Any
 
 from egraph_xla.ir.dtypes import DTYPES
+from egraph_xla.language.dialect import refuse_egglog
 from egraph_xla.language.helpers import HELPERS
 from egraph_xla.language.syntax import Form, Problem, Symbol, show
 from egraph_xla.language.terms import VIEWS, Reject, make, make_elementwise
@@ -38,6 +39,7 @@ class Definition:
 
     parameters: tuple[str, ...]
     summary: str
+    source: Form
     body: Evaluator = field(init=False)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -115,6 +117,10 @@ class Compiler:
 
         return bind_items, bound
 
+    def condition(self, within: Form, source: Any, bound: frozenset[str]) -> Evaluator:
+        """What an `if` or an `or` branches on."""
+        return self.expression(source, bound, within.line)
+
     def _each(self, sources: Iterable[Any], bound: frozenset[str], line: int) -> list[Evaluator]:
         return [self.expression(source, bound, line) for source in sources]
 
@@ -131,6 +137,7 @@ class Compiler:
             return (
                 partial(make, name) if name in OPS else (lambda value: value) if name == "Splat" else make_elementwise
             )
+        refuse_egglog(name if name.startswith("vec-") else "", call.line)
         raise self.unknown(call)
 
     def unknown(self, call: Form) -> Problem:
@@ -145,7 +152,10 @@ class Compiler:
 
     def _if(self, source: Form, bound: frozenset[str]) -> Evaluator:
         require_arity(source, 3)
-        condition, then, otherwise = self._each(source[1:], bound, source.line)
+        condition, (then, otherwise) = (
+            self.condition(source, source[1], bound),
+            self._each(source[2:], bound, source.line),
+        )
         return lambda bindings: then(bindings) if condition(bindings) else otherwise(bindings)
 
     def _and(self, source: Form, bound: frozenset[str]) -> Evaluator:
@@ -153,7 +163,7 @@ class Compiler:
         return lambda bindings: all(part(bindings) for part in parts)
 
     def _or(self, source: Form, bound: frozenset[str]) -> Evaluator:
-        parts = self._each(source[1:], bound, source.line)
+        parts = [self.condition(source, part, bound) for part in source[1:]]
         return lambda bindings: any(part(bindings) for part in parts)
 
     def _shadowing_binder(self, pattern: Any, bound: frozenset[str], line: int) -> tuple[Binder, frozenset[str]]:

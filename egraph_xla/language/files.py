@@ -1,10 +1,12 @@
 """One `.egg` file, compiled."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from egraph_xla.language.dialect import refuse_egglog
 from egraph_xla.language.expressions import Compiler, Definition, is_variable, require_arity, suggestion
 from egraph_xla.language.queries import Query, is_pattern
 from egraph_xla.language.rules import Action, Example, Relation, Rule
@@ -12,7 +14,8 @@ from egraph_xla.language.schedule import EXPLORE, NORMALISE, schedule
 from egraph_xla.language.syntax import Form, Problem, Statement, Symbol, form, parse, show
 
 _EXAMPLE = re.compile(r"(fires|skips):\s*(.*)")
-_RULE_OPTIONS = (":name", ":subsume", ":ruleset", ":fan-out", ":group", ":worth")
+_RULE_OPTIONS = (":name", ":subsume", ":force", ":ruleset", ":fan-out", ":group", ":worth")
+_FLAGS = (":subsume", ":force")
 _ROOT = Symbol(" root")
 
 
@@ -27,10 +30,11 @@ class RuleFile:
     relations: dict[str, Relation] = field(default_factory=dict)
     rules: list[Rule] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    make_compiler: Callable[[dict[str, Definition]], Compiler] = Compiler
 
     @property
     def compiler(self) -> Compiler:
-        return Compiler(self.definitions)
+        return self.make_compiler(self.definitions)
 
     def read(self, text: str) -> "RuleFile":
         try:
@@ -53,17 +57,16 @@ class RuleFile:
         elif source.head in ("rewrite", "rule"):
             self._add_rule(statement)
         else:
-            hint = (
-                "write it as two `rewrite`s"
-                if source.head == "birewrite"
-                else "expected rewrite, rule, define or relation"
+            refuse_egglog(source.head, source.line)
+            name = show(source[0]) if source else "()"
+            raise Problem(
+                source.line, f"syntax error: unknown form `{name}`; expected rewrite, rule, define or relation"
             )
-            raise Problem(source.line, f"syntax error: unknown form `{show(source[0]) if source else '()'}`; {hint}")
 
     def _add_definition(self, source: Form, summary: str) -> None:
         require_arity(source, 2)
         name, *parameters = _names(source[1], source.line, "`(define (name parameter ...) body)`", at_least=1)
-        definition = self.definitions[name] = Definition(tuple(parameters), summary)
+        definition = self.definitions[name] = Definition(tuple(parameters), summary, source)
         definition.body = self.compiler.expression(source[2], frozenset(parameters), source.line)
 
     def _add_relation(self, source: Form, summary: str) -> None:
@@ -76,7 +79,8 @@ class RuleFile:
         if len(sorts) != len(parameters) or not terms or "Term" in sorts[terms:]:
             raise Problem(source.line, "a relation needs one variable for each column, and its Term columns first")
         meaning = self.compiler.expression(options[":means"], frozenset(parameters), source.line)
-        self.relations[source[1]] = Relation(source[1], f"{self.path}:{source[1]}", terms, parameters, meaning, summary)
+        name = source[1]
+        self.relations[name] = Relation(name, f"{self.path}:{name}", terms, parameters, meaning, summary, source)
 
     def _add_rule(self, statement: Statement) -> None:
         source, line = statement.form, statement.form.line
@@ -90,10 +94,8 @@ class RuleFile:
             options = _options(source, 3, _RULE_OPTIONS)
             conditions, effects = _list(source[1], line), _list(source[2], line)
         query = Query(conditions, self.compiler, self.relations, line)
-        rulesets, ruleset = (
-            schedule().rulesets,
-            options.get(":ruleset", NORMALISE if ":subsume" in options else EXPLORE),
-        )
+        subsumes = ":subsume" in options or ":force" in options
+        rulesets, ruleset = schedule().rulesets, options.get(":ruleset", NORMALISE if subsumes else EXPLORE)
         if ruleset not in rulesets:
             raise Problem(line, f"unknown ruleset `{show(ruleset)}`; there are {', '.join(rulesets)}")
         if not isinstance(options.get(":fan-out", 1), int):
@@ -116,7 +118,8 @@ class RuleFile:
                 guards=tuple(query.guards),
                 actions=tuple(self._action(effect, query.bound, line) for effect in effects),
                 operand_lists=tuple(query.operand_lists),
-                subsumes=":subsume" in options,
+                subsumes=subsumes,
+                is_forced=":force" in options,
                 ruleset=rulesets[ruleset],
                 worth=query.worth(_list(options.get(":worth", Form()), line), line),
                 fan_out=options.get(":fan-out"),
@@ -126,6 +129,7 @@ class RuleFile:
 
     def _action(self, source: Any, bound: frozenset[str], line: int) -> Action:
         if not isinstance(source, Form) or source.head not in ("union", *self.relations):
+            refuse_egglog(source.head if isinstance(source, Form) else "", line)
             raise Problem(line, f"an action is `(union a b)` or a relation, not `{show(source)[:60]}`")
         relation = self.relations.get(source.head)
         require_arity(source, len(relation.parameters) if relation else 2)
@@ -168,10 +172,11 @@ def _options(source: Form, start: int, allowed: tuple[str, ...]) -> dict[str, An
     while rest:
         key = rest.pop(0)
         if key not in allowed or key in options:
+            refuse_egglog(show(key) if show(key).startswith(":") and key not in allowed else "", source.line)
             raise Problem(
                 source.line, f"syntax error: unexpected `{show(key)[:60]}`{suggestion(show(key), set(allowed) - {key})}"
             )
-        if key != ":subsume" and not rest:
+        if key not in _FLAGS and not rest:
             raise Problem(source.line, f"syntax error: `{key}` needs a value")
-        options[key] = key == ":subsume" or rest.pop(0)
+        options[key] = key in _FLAGS or rest.pop(0)
     return options

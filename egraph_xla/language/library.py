@@ -1,14 +1,14 @@
 """Finds rule files, and selects the rules of one run."""
 
 import fnmatch
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
 from egraph_xla.errors import RuleError
-from egraph_xla.language.expressions import suggestion
+from egraph_xla.language.expressions import Compiler, suggestion
 from egraph_xla.language.files import RuleFile
 from egraph_xla.language.rules import Rule
 from egraph_xla.options import TIERS
@@ -59,17 +59,18 @@ def built_in_texts() -> tuple[RuleText, ...]:
 
 @cache
 def prelude() -> RuleFile:
-    return _sound(RuleFile(_PRELUDE, "exact").read(_read(_PRELUDE)))
+    return sound(RuleFile(_PRELUDE, "exact").read(_read(_PRELUDE)))
 
 
 @lru_cache(maxsize=256)
-def compile_file(source: RuleText) -> RuleFile:
+def compile_file(source: RuleText, make_compiler: Callable[..., Compiler] = Compiler) -> RuleFile:
     layer = 0 if BUILT_IN in source.path.resolve().parents else 1
     file = RuleFile(source.path, source.tier, layer, dict(prelude().definitions), dict(prelude().relations))
+    file.make_compiler = make_compiler
     return file.read(source.text)
 
 
-def _sound(file: RuleFile) -> RuleFile:
+def sound(file: RuleFile) -> RuleFile:
     if file.problems:
         raise file.problems[0].located(file.path)
     return file
@@ -78,7 +79,7 @@ def _sound(file: RuleFile) -> RuleFile:
 def all_rules(extra: Sequence[RuleText] = ()) -> list[Rule]:
     """A file that is named twice is loaded once."""
     sources = {source.path.resolve(): source for source in (*built_in_texts(), *extra)}
-    return [rule for source in sources.values() for rule in _sound(compile_file(source)).rules]
+    return [rule for source in sources.values() for rule in sound(compile_file(source)).rules]
 
 
 def short_path(path: Path) -> str:

@@ -1,10 +1,12 @@
 """The left-hand side of a rule, split into joins and guards."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from egraph_xla.ir.types import plain_number
+from egraph_xla.ir.dtypes import float_info, is_inexact
+from egraph_xla.ir.types import Literal, TensorType, plain_number
 from egraph_xla.language.expressions import Bindings, Compiler, constructor_arity, is_bound, is_variable, require_arity
 from egraph_xla.language.rules import Atom, Guard, Relation, Variable
 from egraph_xla.language.syntax import Form, Problem, Symbol, form, show
@@ -25,6 +27,7 @@ class Query:
         self._compiler, self._relations = compiler, relations
         self._kinds: dict[str, bool] = {}  # whether each matched variable is a term
         self._attribute_tests: list[Form] = []
+        self._decimals: list[Guard] = []
         self._numbers = itertools.count()
         tests = []
         for condition in conditions:
@@ -35,7 +38,7 @@ class Query:
         if not self.atoms:
             raise Problem(line, "the rule has no pattern to match")
         self.bound = frozenset(self._kinds)
-        self.guards = [self._guard(test) for test in self._attribute_tests + tests]
+        self.guards = self._decimals + [self._guard(test) for test in self._attribute_tests + tests]
 
     def worth(self, conditions: Sequence[Any], line: int) -> tuple[Guard, ...]:
         """What these bind is theirs alone, since the rule must stand without them."""
@@ -83,7 +86,13 @@ class Query:
             raise Problem(pattern.line, f"unknown constructor `{pattern.head}`: a pattern cannot call a helper")
         require_arity(pattern, constructor_arity(pattern.head))
         table = pattern.head
-        if table in VIEWS:
+        attributes: tuple[Any, ...]
+        operands: tuple[Any, ...]
+        if table == "Splat" and _is_rounded_in_f32(pattern[1]):
+            name, value = self._fresh() if name == "_" else name, self._fresh()
+            self._decimals.append(_rounds_to(pattern[1], name, value))
+            attributes, operands = (value,), ()
+        elif table in VIEWS:
             attributes, operands = pattern[1:2], pattern[2:]
         else:
             count = 1 + len(OPS[table].operands)
@@ -126,13 +135,33 @@ class Query:
         if is_variable(source) and not is_bound(source, self.bound):
             pattern, source = source, pattern
         value = self._compiler.expression(source, self.bound, test.line)
-        bind, self.bound = self._compiler.binder(pattern, self.bound, test.line)
+        before, (bind, self.bound) = self.bound, self._compiler.binder(pattern, self.bound, test.line)
 
         def holds(bindings: Bindings) -> bool:
             bind(bindings, value(bindings))
             return True
 
-        return Guard(f"attribute {show(pattern)}" if str(source).startswith(" ") else show(test), holds)
+        text = f"attribute {show(pattern)}" if str(source).startswith(" ") else show(test)
+        return Guard(text, holds, binds=self.bound != before)
+
+
+def _is_rounded_in_f32(number: Any) -> bool:
+    if not isinstance(number, int | float) or not math.isfinite(number):
+        return False
+    return bool(Literal.splat(float(number), TensorType("f32", ())).first != number)
+
+
+def _rounds_to(number: float, term: str, value: str) -> Guard:
+    """0.1 is the nearest value of each float type, unless that is zero or beyond the type's range."""
+
+    def holds(bindings: Bindings) -> bool:
+        dtype = bindings[term].type.dtype
+        if not is_inexact(dtype):
+            return bool(bindings[value] == number)
+        nearest = Literal.splat(float(number), TensorType(dtype, ())).first
+        return abs(number) <= float(float_info(dtype).max) and nearest != 0 and bool(bindings[value] == nearest)
+
+    return Guard(f"the constant {number}", holds)
 
 
 def _splat(value: Any, line: int) -> Form:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from egraph_xla.language.expressions import Evaluator
 from egraph_xla.language.schedule import EXPAND
 from egraph_xla.language.syntax import Form
+from egraph_xla.language.terms import VIEWS
+from egraph_xla.ops import OPS
 
 
 class Variable(NamedTuple):
@@ -25,6 +27,7 @@ class Atom(NamedTuple):
 class Guard(NamedTuple):
     text: str
     holds: Evaluator
+    binds: bool = False
 
 
 class Action(NamedTuple):
@@ -41,6 +44,7 @@ class Relation(NamedTuple):
     parameters: tuple[str, ...]
     meaning: Evaluator  # a pred term over `parameters` that is true everywhere
     summary: str
+    source: Form
 
 
 class Example(NamedTuple):
@@ -66,6 +70,7 @@ class Rule:
     actions: tuple[Action, ...]
     operand_lists: tuple[str, ...] = ()  # the variables that each match all of a variadic op's further operands
     subsumes: bool = False  # the rules of its layer and below stop matching the node that it rewrote
+    is_forced: bool = False  # its result is used whatever it costs
     fan_out: int | None = None  # how often it may apply to one node under its root
     group: tuple[str, ...] | None = None  # matches that agree on these variables are applied together
 
@@ -91,3 +96,15 @@ class Rule:
     @property
     def states_facts(self) -> bool:
         return any(action.relation for action in self.actions)
+
+
+def op_of(atom: Atom) -> str:
+    """The constructor that an atom matches, or "" for a fact."""
+    name = atom.table.partition(" of ")[0]
+    return name if name in OPS or name in VIEWS else ""
+
+
+def roots_of(rule: Rule) -> list[str]:
+    nodes = [atom for atom in rule.atoms if op_of(atom)]
+    operands = {column for atom in nodes for column in atom.columns[1 : atom.terms]}
+    return list(dict.fromkeys(atom.columns[0].name for atom in nodes if atom.columns[0] not in operands))

@@ -14,6 +14,23 @@ class Reject(Exception):
     """A helper has no answer for these arguments, so the rule does not apply."""
 
 
+class Undecided(Exception):
+    """A proof cannot follow what was done with a value that it leaves open."""
+
+
+class Unknown:
+    """A number that a proof leaves open. It stands in for an int or a float, so that proofs run the real helpers."""
+
+    def __hash__(self) -> int:
+        raise Undecided("it looks a size or a value up in a table")
+
+    def literal(self, type: TensorType) -> Literal:
+        raise Undecided("it converts a constant that may be any")
+
+    def exact_log2(self) -> int:
+        raise Undecided("it takes the logarithm of a constant that may be any")
+
+
 class Term:
     """Either a value that exists already, known by its `id`, or a new op on other terms."""
 
@@ -50,7 +67,9 @@ class Term:
         return parts
 
 
-def splat(value: Number, type: TensorType) -> Term:
+def splat(value: Number | Unknown, type: TensorType) -> Term:
+    if isinstance(value, Unknown):
+        return make("Constant", value.literal(type))
     if not is_inexact(type.dtype):
         low, high = integer_range(type.dtype)
         if not (isinstance(value, int) and low <= value <= high):
@@ -68,11 +87,15 @@ def make(name: str, *values: Any) -> Term:
         operands = (*operands[:-1], *operands[-1])
     if set(map(type, operands)) - {Term}:
         model = next((x for x in operands[name == "Select" :] if isinstance(x, Term)), None)
-        if model is None or not all(isinstance(x, Term | int | float | complex) for x in operands):
+        if model is None or not all(isinstance(x, Term | Number | Unknown) for x in operands):
             raise ShapeError(f"{name} needs terms as operands")
         like = model.type.with_shape(()) if name == "Pad" else model.type
         operands = tuple(x if isinstance(x, Term) else splat(x, like) for x in operands)
-    return Term(infer(name, tuple([x.type for x in operands]), attrs), name, operands, attrs)
+    types = tuple([x.type for x in operands])
+    try:
+        return Term(infer(name, types, attrs), name, operands, attrs)
+    except Undecided:  # unknown sizes cannot be remembered
+        return Term(infer.__wrapped__(name, types, attrs), name, operands, attrs)
 
 
 # Patterns that stand for many ops, as (operands, attributes). Unary and Binary name their operator first.

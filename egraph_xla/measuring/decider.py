@@ -179,7 +179,8 @@ class _Measurer:
                 return found
             now, attempt = time.monotonic(), attempt + 1
             if not choice.rewrites or now + (now - began) > min(self._started + _IN_ALL, self._subject.deadline):
-                return Entrant(INPUT, choice.without(choice.kept, found.verdict), 1.0)
+                choice = choice.without([patch for patch in choice.kept if not patch.is_forced], found.verdict)
+                return Entrant("forced changes", choice) if choice.kept else Entrant(INPUT, choice, 1.0)
             choice = _less_of(choice, found)
             name = f"cut-outs, attempt {attempt}" if choice.rewrites else "plain changes"
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from egraph_xla.ir import einsum
 from egraph_xla.ir.types import Array, Shape, TensorType
-from egraph_xla.ops.dots import HARMLESS_CHAIN, precision_config, read_precision, require_operands
+from egraph_xla.ops.dots import HARMLESS_CHAIN, PRECISIONS, precision_config, read_precision, require_operands
 from egraph_xla.ops.movement import pad, padded_shape
 from egraph_xla.ops.record import Op, Summing, Trait, define, require
-from egraph_xla.ops.services import Draw, Emitter, Site, Value, need
+from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Use, Value, need
 from egraph_xla.ops.values import accumulator
 from egraph_xla.ops.windows import window_counts
 from egraph_xla.ops.work import VECTOR, Work, add, copied, rounded_up
@@ -168,3 +168,22 @@ class Convolution(Op):
         w = draw.input(x.type.with_shape(sizes[label] for label in kernel))
         layout = "{},{}->{}".format(*map("".join, (own, kernel, result)))
         return draw.make(self.name, x, w, layout, window, groups, "DEFAULT")
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        require(result.rank > 2, "needs a spatial axis")
+        spatial = [str(axis) for axis in range(result.rank - 2)]
+        own, kernel, out = (draw.arrangement([*pair, *spatial], result.rank) for pair in ("bf", "io", "bf"))
+        sizes = dict(zip(out, result.shape, strict=True))
+        count = draw.choice([n for n in range(1, sizes["f"] + 1) if sizes["f"] % n == 0])
+        groups = draw.choice([(1, 1), (count, 1), (1, count)])
+        ws = {"i": draw.size(), "o": sizes["f"]} | {label: draw.integer(1) for label in spatial}
+        xs, columns = {"b": sizes["b"] * groups[1], "f": ws["i"] * groups[0]}, []
+        for label in spatial:
+            step, spread, gap = draw.choice([draw.integer(1), ws[label]]), draw.integer(1), draw.integer(1)
+            extent = (sizes[label] - 1) * step + (ws[label] - 1) * gap + draw.integer(1, step)
+            low, high = draw.integer(None), draw.integer(None)
+            xs[label] = max(1, (extent - low - high - 1) // spread + 1)
+            columns.append((step, low, extent - low - (xs[label] - 1) * spread - 1, spread, gap))
+        layout = "{},{}->{}".format(*map("".join, (own, kernel, out)))
+        operands = [result.with_shape(xs[label] for label in own), result.with_shape(ws[label] for label in kernel)]
+        return operands, (layout, tuple(zip(*columns, strict=True)), groups, draw.choice(PRECISIONS))

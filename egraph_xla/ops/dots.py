@@ -12,7 +12,7 @@ from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import DTYPES, preserves_values
 from egraph_xla.ir.types import Array, Shape, TensorType
 from egraph_xla.ops.record import Op, Summing, Trait, define, require
-from egraph_xla.ops.services import Draw, Emitter, Site, Value, need
+from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Use, Value, need
 from egraph_xla.ops.values import accumulator, widened
 from egraph_xla.ops.work import VECTOR, Work, add, copied, rounded_up
 
@@ -173,6 +173,14 @@ class DotGeneral(Op):
     def example(self, draw: Draw, x: Any) -> Any:
         return draw.make(self.name, x, *_draw_other(draw, x), draw.random.choice(["DEFAULT", "HIGHEST"]))
 
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        sizes = (*result.shape, *(draw.size() for _ in range(draw.choice([1, 1, 1, 2, 0]))))
+        sides = [draw.choice(["x", "y", "xy"]) if at < result.rank else "xy" for at in range(len(sizes))]
+        labels = ([at for at, side in enumerate(sides) if name in side] for name in "xy")
+        xs, ys = (draw.arrangement(own, len(own)) for own in labels)
+        attrs = einsum.spec_of(xs, ys, range(result.rank)), draw.choice(PRECISIONS)
+        return [result.with_shape(sizes[at] for at in own) for own in (xs, ys)], attrs
+
 
 @define
 class WideDot(DotGeneral):
@@ -202,6 +210,11 @@ class WideDot(DotGeneral):
         narrow, wide = draw.random.choice([("bf16", "f32"), ("f16", "f32"), ("s8", "s32"), ("f32", "f64")])
         x = draw.make("Convert", x, narrow)
         return draw.make(self.name, x, *_draw_other(draw, x), wide, "DEFAULT")
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        narrow = draw.element_type([name for name in DTYPES if preserves_values(name, result.dtype)])
+        operands, (spec, precision) = super().operands_for(draw, TensorType(narrow, result.shape))
+        return operands, (spec, result.dtype, precision)
 
 
 def write_reordered(out: Emitter, value: Value, have: einsum.Labels, want: einsum.Labels) -> Value:

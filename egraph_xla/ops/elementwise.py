@@ -9,7 +9,7 @@ import numpy as np
 from egraph_xla.ir.dtypes import DTYPES, complex_of, integer_range, is_float, is_inexact, is_integer, name_of, real_part
 from egraph_xla.ir.types import Array, TensorType
 from egraph_xla.ops.record import OPS, Op, Trait, define, require, shorthand
-from egraph_xla.ops.services import Draw, Emitter, Site, Value, need
+from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Use, Value, need
 from egraph_xla.ops.values import widened
 from egraph_xla.ops.work import Work, lanes, loop_kind
 
@@ -85,6 +85,13 @@ class Function(_EachElement):
             x = draw.make("Convert", x, draw.dtype(*self._kinds))
         return draw.make(self.name, *draw.shuffled([x, *(draw.operand(x.type) for _ in self.operands[1:])]))
 
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        fitting = [name for name, own in DTYPES.items() if own.kind in self._kinds and self._gives(name, result.dtype)]
+        return [TensorType(draw.element_type(fitting), result.shape)] * len(self.operands), ()
+
+    def _gives(self, operand: str, result: str) -> bool:
+        return (self._result is not complex_of or operand in ("f32", "f64")) and self._result(operand) == result
+
 
 class Shift(Function):
     def value(self, *operands: Array) -> Any:
@@ -151,7 +158,7 @@ for _record in (
     Function("Or x y", BITS, np.bitwise_or, _SYMMETRIC | _CHEAP),
     Function("Xor x y", BITS, np.bitwise_xor, _SYMMETRIC),
     Function("Subtract x y", NUMBER, np.subtract, _CHEAP, frequency=0.6),
-    Function("Divide x y", NUMBER, _divide, _PRODUCT, "division"),
+    Function("Divide x y", NUMBER, _divide, work="division"),
     Function("Remainder x y", (*INTEGER, "float"), _remainder, work="library_call"),
     Function("Power x y", FLOAT, np.power, _POWER, "library_call"),
     Function("Atan2 x y", FLOAT, np.arctan2, _APPROXIMATE, "library_call"),
@@ -213,6 +220,9 @@ class Convert(_EachElement):
         converted = draw.make(self.name, x, draw.dtype(*ANY))
         return draw.make(self.name, converted, x.type.dtype) if draw.one_in(2) else converted
 
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        return [TensorType(draw.element_type(list(DTYPES)), result.shape)], (result.dtype,)
+
 
 @define
 class Compare(_EachElement):
@@ -245,6 +255,10 @@ class Compare(_EachElement):
     def example(self, draw: Draw, x: Any) -> Any:
         return draw.make(self.name, x, draw.operand(x.type), draw.random.choice(list(COMPARISONS)))
 
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        require(result.dtype == "pred", "it gives a pred")
+        return [TensorType(draw.element_type(list(DTYPES)), result.shape)] * 2, (draw.choice(list(COMPARISONS)),)
+
 
 @define
 class Select(_EachElement):
@@ -267,6 +281,9 @@ class Select(_EachElement):
         if x.type.rank and draw.one_in(2):
             return draw.make(self.name, draw.mask(x.type.shape), x, 0)
         return draw.make(self.name, OPS["Compare"].example(draw, x), *draw.shuffled([x, draw.operand(x.type)]))
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        return [TensorType("pred", result.shape), result, result], ()
 
 
 @shorthand("stablehlo.clamp")

@@ -8,7 +8,7 @@ import numpy as np
 from egraph_xla.ir.dtypes import complex_of, real_part
 from egraph_xla.ir.types import Array, Shape, TensorType
 from egraph_xla.ops.record import Op, Trait, define, require
-from egraph_xla.ops.services import Draw, Emitter, Site, Value
+from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Use, Value
 from egraph_xla.ops.values import magnitude
 from egraph_xla.ops.work import Work, lanes
 
@@ -55,3 +55,14 @@ class Fft(Op):
         return draw.make(
             self.name, draw.make("Convert", x, "f32" if transform == "RFFT" else "c64"), transform, lengths
         )
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        require(real_part(result.dtype) in ("f32", "f64"), "wrong element type")
+        count, complex_ = draw.choice(range(1, result.rank + 1)), complex_of(real_part(result.dtype))
+        *outer, last = result.shape
+        if result.dtype != complex_:
+            return [TensorType(complex_, (*outer, last // 2 + 1))], ("IRFFT", result.shape[-count:])
+        transform = draw.choice(["FFT", "IFFT", "RFFT"])
+        real = TensorType(real_part(complex_), (*outer, 2 * last - draw.integer(1, 2)))
+        x = real if transform == "RFFT" else result
+        return [x], (transform, x.shape[-count:])

@@ -13,7 +13,7 @@ from egraph_xla.ops.dots import label_sizes, write_reordered
 from egraph_xla.ops.movement import broadcast, replaced
 from egraph_xla.ops.record import OPS, Op, Summing, Trait, define, require, require_axes
 from egraph_xla.ops.reduction import combiner_region, read_combiner
-from egraph_xla.ops.services import Draw, Emitter, Site, Value, need
+from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Use, Value, need
 from egraph_xla.ops.values import accumulator, widened
 from egraph_xla.ops.work import Work, store
 
@@ -65,6 +65,11 @@ class DynamicSlice(Op):
     def example(self, draw: Draw, x: Any) -> Any:
         return draw.make(self.name, x, draw.operand(TensorType("s32", ())), draw.axis(x), draw.random.randint(1, 2))
 
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        axis = draw.choice(range(result.rank))
+        x = result.with_shape(replaced(result.shape, axis, result.shape[axis] + draw.integer(0)))
+        return [x, TensorType(draw.index_dtype(), ())], (axis, result.shape[axis])
+
 
 @define
 class DynamicUpdateSlice(Op):
@@ -97,6 +102,11 @@ class DynamicUpdateSlice(Op):
         part = OPS["DynamicSlice"].example(draw, x)
         update = part if draw.one_in(3) else draw.operand(part.type)
         return draw.make(self.name, x, update, draw.operand(TensorType("s32", ())), part.attrs[0])
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        axis = draw.choice(range(result.rank))
+        update = result.with_shape(replaced(result.shape, axis, draw.integer(1, result.shape[axis])))
+        return [result, update, TensorType(draw.index_dtype(), ())], (axis,)
 
 
 def _indexed_label(spec: str) -> str:
@@ -204,6 +214,14 @@ class Gather(Op):
         result = (*labels, *einsum.without(own, (*labels, axis)))
         return draw.make(self.name, x, indices, einsum.spec_of(own, labels, result))
 
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        sizes, out = (*result.shape, draw.size()), range(result.rank)
+        indexed = draw.arrangement(out)
+        own = (*einsum.without(out, indexed), *(at for at in indexed if draw.choice([False, True])), result.rank)
+        own = draw.arrangement(own, len(own))
+        indices = TensorType(draw.index_dtype(), tuple(sizes[at] for at in indexed))
+        return [result.with_shape(sizes[at] for at in own), indices], (einsum.spec_of(own, indexed, out),)
+
 
 @define
 class GatherPoints(Op):
@@ -236,6 +254,10 @@ class GatherPoints(Op):
     def example(self, draw: Draw, x: Any) -> Any:
         require(x.type.rank > 1, "one axis is for `Gather`")
         return draw.make(self.name, x, draw.operand(TensorType("s32", (draw.size(), x.type.rank))))
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        x = result.with_shape(draw.size() for _ in range(draw.choice([2, 3])))
+        return [x, TensorType(draw.index_dtype(), (*result.shape, x.rank))], ()
 
 
 @define
@@ -301,3 +323,13 @@ class ScatterAdd(Op):
         start = draw.operand(table) if draw.one_in(3) else draw.splat(0, table)
         indices = draw.operand(TensorType("s32", (x.type.shape[axis],)))
         return draw.make(self.name, start, indices, x, einsum.spec_of((-1, *rest), [axis], own))
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        own = range(result.rank)
+        rest = einsum.without(own, [draw.choice(own)])
+        sizes = (*result.shape, *(draw.size() for _ in range(draw.choice([1, 0, 2]))))
+        indexed = (*(at for at in rest if draw.choice([False, True])), *range(result.rank, len(sizes)))
+        indexed, rows = draw.arrangement(indexed, len(indexed)), (*range(result.rank, len(sizes)), *rest)
+        rows = draw.arrangement(rows, len(rows))
+        indices = TensorType(draw.index_dtype(), tuple(sizes[at] for at in indexed))
+        return [result, indices, result.with_shape(sizes[at] for at in rows)], (einsum.spec_of(own, indexed, rows),)

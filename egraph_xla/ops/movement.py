@@ -8,7 +8,7 @@ import numpy as np
 from egraph_xla.ir import einsum
 from egraph_xla.ir.types import Array, Shape, TensorType
 from egraph_xla.ops.record import Op, Trait, define, require, require_axes
-from egraph_xla.ops.services import Draw, Emitter, Site, Value
+from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Use, Value
 from egraph_xla.ops.work import VECTOR, Work, indexed, moved
 
 _VIEW = Trait.VIEW | Trait.PICKS
@@ -24,7 +24,7 @@ def replaced(shape: Shape, axis: int, size: int) -> Shape:
 
 
 def padded_shape(shape: Shape, low: Shape, high: Shape, interior: Shape) -> Shape:
-    require(min(interior, default=0) >= 0, "negative interior padding")
+    require(all(gap >= 0 for gap in interior), "negative interior padding")
     return tuple(a + b + n + max(n - 1, 0) * gap for n, a, b, gap in zip(shape, low, high, interior, strict=True))
 
 
@@ -60,6 +60,10 @@ class BroadcastInDim(Op):
         shape = tuple(x.type.shape[axes.index(axis)] if axis in axes else draw.size() for axis in range(len(order)))
         return draw.make(self.name, x, axes, shape)
 
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        axes = draw.arrangement(range(result.rank))
+        return [result.with_shape(draw.choice([result.shape[axis], 1]) for axis in axes)], (axes, result.shape)
+
 
 @define
 class Reshape(Op):
@@ -83,6 +87,9 @@ class Reshape(Op):
         middle = draw.random.choice([(math.prod(pair),), (1, *pair), pair[::-1]])
         return draw.make(self.name, x, (*shape[:axis], *middle, *shape[axis + 2 :]))
 
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        return [result.with_shape(draw.factors(result.size))], (result.shape,)
+
 
 @define
 class Transpose(Op):
@@ -104,6 +111,10 @@ class Transpose(Op):
     def example(self, draw: Draw, x: Any) -> Any:
         return draw.make(self.name, x, draw.shuffled(range(x.type.rank)))
 
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        order = draw.arrangement(range(result.rank), result.rank)
+        return [result.with_shape(result.shape[order.index(axis)] for axis in range(result.rank))], (order,)
+
 
 @define
 class Slice(Op):
@@ -115,7 +126,7 @@ class Slice(Op):
     def type(self, x: TensorType, starts: Shape, limits: Shape, strides: Shape) -> TensorType:
         bounds = list(zip(x.shape, starts, limits, strides, strict=True))
         require(all(0 <= start <= limit <= size and step > 0 for size, start, limit, step in bounds), "out of bounds")
-        return x.with_shape(len(range(*bound[1:])) for bound in bounds)
+        return x.with_shape((limit - start + step - 1) // step for _, start, limit, step in bounds)
 
     def value(self, x: Array, starts: Shape, limits: Shape, strides: Shape) -> Array:
         return x[tuple(map(slice, starts, limits, strides))]
@@ -133,6 +144,12 @@ class Slice(Op):
             limits[axis] = draw.random.randint(starts[axis] + 1, limits[axis])
             strides[axis] += draw.one_in(3)
         return draw.make(self.name, x, tuple(starts), tuple(limits), tuple(strides))
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        starts, strides = (tuple(draw.integer(least) for _ in result.shape) for least in (0, 1))
+        bounds = zip(starts, result.shape, strides, strict=True)
+        limits = tuple(start + (size - 1) * step + draw.integer(1, step) for start, size, step in bounds)
+        return [result.with_shape(limit + draw.integer(0) for limit in limits)], (starts, limits, strides)
 
 
 @define
@@ -153,6 +170,9 @@ class Reverse(Op):
 
     def example(self, draw: Draw, x: Any) -> Any:
         return draw.make(self.name, x, draw.axes(x.type.rank))
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        return [result], (draw.arrangement(range(result.rank)),)
 
 
 @define
@@ -190,6 +210,11 @@ class Concatenate(Op):
         other = draw.operand(x.type.with_shape(replaced(x.type.shape, axis, draw.size())))
         return draw.make(self.name, *draw.shuffled([x, other]), axis)
 
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        axis = draw.choice(range(result.rank))
+        seam = draw.integer(1, result.shape[axis] - 1)
+        return [result.with_shape(replaced(result.shape, axis, n)) for n in (seam, result.shape[axis] - seam)], (axis,)
+
 
 @define
 class Pad(Op):
@@ -223,3 +248,11 @@ class Pad(Op):
         low, high = (draw.amounts(x.type.rank, 0, 0, 1, 2, -1) for _ in range(2))
         fill = draw.operand(x.type.with_shape(()))
         return draw.make(self.name, x, fill, low, high, draw.amounts(x.type.rank, 0, 0, 0, 1))
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        shape = tuple(size - draw.integer(None) for size in result.shape)
+        require(all(size > 0 for size in shape), "empty")
+        low, interior = (tuple(draw.integer(least) for _ in shape) for least in (None, 0))
+        reached = padded_shape(shape, low, (0,) * len(shape), interior)
+        high = tuple(size - own for size, own in zip(result.shape, reached, strict=True))
+        return [result.with_shape(shape), result.with_shape(())], (low, high, interior)

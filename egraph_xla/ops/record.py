@@ -12,7 +12,7 @@ import numpy as np
 
 from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.ir.types import TensorType, type_of
-from egraph_xla.ops.services import Draw, Site
+from egraph_xla.ops.services import Choices, Draw, Site, Use
 from egraph_xla.ops.values import magnitude
 
 Attrs = tuple[Any, ...]
@@ -101,6 +101,10 @@ class Op:
 
     def example(self, draw: Draw, x: Any) -> Any:
         """A random use of the op that builds on the term `x`."""
+        raise NotImplementedError
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        """A use of the op that gives `result`. A proof covers only the uses that this can return."""
         raise NotImplementedError
 
     def read(self, site: Site) -> int:

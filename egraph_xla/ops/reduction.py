@@ -8,7 +8,7 @@ import numpy as np
 from egraph_xla.ir.dtypes import DTYPES, float_info, integer_range, is_float, is_integer, special_values
 from egraph_xla.ir.types import Array, Literal, Number, Shape, TensorType, type_of
 from egraph_xla.ops.record import OPS, Op, Trait, define, evaluate, require, require_axes
-from egraph_xla.ops.services import Draw, Emitter, Region, Site, Value, counts_along, need
+from egraph_xla.ops.services import Choices, Draw, Emitter, Region, Site, Use, Value, counts_along, need
 from egraph_xla.ops.values import accumulator, widened
 from egraph_xla.ops.work import VECTOR, Work, lanes
 
@@ -106,6 +106,12 @@ class Reduce(Op):
     def example(self, draw: Draw, x: Any) -> Any:
         return draw.make(self.name, x, draw.random.choice(["Add"] * 3 + [*COMBINERS]), draw.axes(x.type.rank, 1))
 
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        rank = draw.choice(range(result.rank, draw.most_rank + 1))
+        axes, kept = draw.arrangement(range(rank), rank - result.rank), iter(result.shape)
+        shape = [draw.size() if axis in axes else next(kept) for axis in range(rank)]
+        return [result.with_shape(shape)], (draw.choice(COMBINERS), axes)
+
 
 class ArgExtremum(Op):
     signature, mlir, reads = "x : axis dtype", "stablehlo.reduce", "dimensions"
@@ -154,6 +160,11 @@ class ArgExtremum(Op):
 
     def example(self, draw: Draw, x: Any) -> Any:
         return draw.make(self.name, x, draw.axis(x), draw.random.choice(["s32", "s64"]))
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        axis = draw.choice(range(result.rank + 1))
+        shape = (*result.shape[:axis], draw.size(), *result.shape[axis:])
+        return [TensorType(draw.element_type(list(DTYPES)), shape)], (axis, result.dtype)
 
 
 define(ArgExtremum("ArgMax", "Maximum", "GT", np.argmax, "largest"))

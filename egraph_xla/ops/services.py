@@ -141,3 +141,29 @@ class Draw(Protocol):
     def shuffled(self, items: Sequence[Any]) -> tuple[Any, ...]: ...
 
     def one_in(self, count: int) -> bool: ...
+
+
+Use = tuple[Sequence[TensorType], tuple[Any, ...]]  # the types of an op's operands, and its attributes
+
+
+class Choices(Protocol):
+    """Picks what is open about a use of an op: at random in a check, and in every way in a proof."""
+
+    most_rank: int
+
+    def choice(self, options: Sequence[Any]) -> Any: ...
+
+    def arrangement(self, items: Sequence[Any], count: int | None = None) -> tuple[Any, ...]:
+        """`count` of the items, or any number of them, in any order."""
+
+    def element_type(self, options: Sequence[str]) -> str: ...
+
+    def index_dtype(self) -> str: ...
+
+    def size(self) -> int: ...
+
+    def integer(self, low: int | None, high: int | None = None) -> int:
+        """Both bounds are included."""
+
+    def factors(self, size: int) -> Shape:
+        """A shape of so many elements."""

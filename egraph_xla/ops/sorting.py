@@ -9,7 +9,7 @@ import numpy as np
 from egraph_xla.ir.dtypes import DTYPES, integer_range, is_float
 from egraph_xla.ir.types import Array, Literal, TensorType
 from egraph_xla.ops.record import OPS, Op, Trait, define, require, require_axes
-from egraph_xla.ops.services import Draw, Emitter, Region, Site, Unmodelled, Value, counts_along, need
+from egraph_xla.ops.services import Choices, Draw, Emitter, Region, Site, Unmodelled, Use, Value, counts_along, need
 from egraph_xla.ops.values import widened
 from egraph_xla.ops.work import Work
 
@@ -104,6 +104,9 @@ class Sort(_Sorting):
     def write(self, out: Emitter, x: Value, axis: int) -> Value:
         return self.write_sort(out, [x], axis)[0]
 
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        return [result], (draw.choice(range(result.rank)),)
+
 
 @define
 class ArgSort(_Sorting):
@@ -124,6 +127,9 @@ class ArgSort(_Sorting):
 
     def write(self, out: Emitter, x: Value, axis: int) -> Value:
         return self.write_sort(out, [x, out.emit("Iota", [], "s32", out.type.shape, axis)], axis)[1]
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        return [TensorType(draw.element_type(list(DTYPES)), result.shape)], (draw.choice(range(result.rank)),)
 
 
 @define
@@ -156,6 +162,10 @@ class SortBy(_Sorting):
         choices = [draw.make("Iota", "s64", x.type.shape, axis), draw.operand(x.type), draw.input(x.type)]
         values = draw.shuffled(choices)[: draw.random.randrange(4)]
         return draw.make("Part", draw.make(self.name, x, values, axis, True), draw.random.randint(0, len(values)))
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        require(result.parts, "it has several results")
+        return result.parts, (draw.choice(range(result.rank)), draw.choice([True, False]))
 
 
 @define
@@ -194,6 +204,11 @@ class TopK(Op):
 
     def example(self, draw: Draw, x: Any) -> Any:
         return draw.make("Part", draw.make(self.name, x, draw.random.randint(1, 2)), draw.random.randrange(2))
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        require(result.rank, "needs an axis")
+        dtype = result.parts[0].dtype if result.parts else draw.element_type(list(DTYPES))
+        return [TensorType(dtype, (*result.shape[:-1], result.shape[-1] + draw.integer(0)))], (result.shape[-1],)
 
 
 @define

@@ -8,7 +8,7 @@ from egraph_xla.ir.dtypes import DTYPES, name_of
 from egraph_xla.ir.types import Array, Literal, Shape, TensorType, type_of
 from egraph_xla.ops.movement import broadcast
 from egraph_xla.ops.record import OPS, Op, Trait, define, require, require_axes
-from egraph_xla.ops.services import Draw, Emitter, Site, Value
+from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Use, Value
 from egraph_xla.ops.work import Work
 
 _LARGEST_LITERAL = 1 << 16  # a larger constant stays in MLIR, where it is never copied or hashed
@@ -72,6 +72,9 @@ class Iota(Op):
     def example(self, draw: Draw, x: Any) -> Any:
         return draw.make(self.name, x.type.dtype, x.type.shape, draw.axis(x))
 
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        return [], (result.dtype, result.shape, draw.choice(range(result.rank)))
+
 
 @define
 class BitcastConvert(Op):
@@ -105,6 +108,10 @@ class BitcastConvert(Op):
     def example(self, draw: Draw, x: Any) -> Any:
         return draw.make(self.name, x, draw.dtype("signed", "unsigned"))
 
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        dtype = draw.element_type(list(DTYPES))
+        return [self.type(result, dtype)], (result.dtype,)
+
 
 @define
 class Materialize(Op):
@@ -127,6 +134,9 @@ class Materialize(Op):
 
     def example(self, draw: Draw, x: Any) -> Any:
         return draw.make(self.name, x)
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        return [result], ()
 
 
 @define
@@ -151,3 +161,8 @@ class Part(Op):
 
     def example(self, draw: Draw, x: Any) -> Any:
         return OPS["TopK"].example(draw, x)
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        others = [TensorType(draw.element_type(list(DTYPES)), result.shape) for _ in range(draw.choice(range(3)))]
+        position = draw.choice(range(len(others) + 1))
+        return [TensorType.of_parts(*others[:position], result, *others[position:])], (position,)

@@ -13,8 +13,15 @@ from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.ir.types import Array, Shape, TensorType
 from egraph_xla.ops.movement import pad, padded_shape, replaced
 from egraph_xla.ops.record import Op, Trait, define, evaluate, require
-from egraph_xla.ops.reduction import combiner_region, identity, initial_value, read_combiner, require_combiner
-from egraph_xla.ops.services import Draw, Emitter, Region, Site, Unmodelled, Value, need
+from egraph_xla.ops.reduction import (
+    COMBINERS,
+    combiner_region,
+    identity,
+    initial_value,
+    read_combiner,
+    require_combiner,
+)
+from egraph_xla.ops.services import Choices, Draw, Emitter, Region, Site, Unmodelled, Use, Value, need
 from egraph_xla.ops.values import magnitude, widened
 from egraph_xla.ops.work import Work
 
@@ -85,6 +92,16 @@ class ReduceWindow(Op):
         window = (draw.amounts(rank, *choices) for choices in ((1, 2, 3), (1, 2), (0, 1), (0, 1)))
         return draw.make(self.name, x, combiner, *window)
 
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        columns = []
+        for count in result.shape:
+            size, step, low, high = (draw.integer(least) for least in (1, 1, 0, 0))
+            size, low = draw.choice([(size, low), (size, low), (count, count - 1)])  # the last is cumulative
+            columns.append(((count - 1) * step + size - 1 + draw.integer(1, step) - low - high, size, step, low, high))
+        require(columns, "needs an axis")
+        shape, *window = zip(*columns, strict=True)
+        return [result.with_shape(shape)], (draw.choice(COMBINERS), *window)
+
 
 @define
 class SelectAndScatter(Op):
@@ -138,3 +155,9 @@ class SelectAndScatter(Op):
         strides = draw.random.choice([sizes, draw.amounts(x.type.rank, 1, 2)])
         source = draw.input(x.type.with_shape(window_counts(x.type.shape, sizes, strides)))
         return draw.make(self.name, x, source, "GE", sizes, strides)
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        sizes = tuple(draw.integer(1, size) for size in result.shape)
+        strides = draw.choice([sizes, tuple(draw.integer(1) for _ in sizes)])
+        source = result.with_shape(window_counts(result.shape, sizes, strides))
+        return [result, source], (draw.choice(["GE", "LE", "GT", "LT"]), sizes, strides)

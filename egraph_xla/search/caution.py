@@ -6,6 +6,7 @@ from egraph_xla.costs.fusion import KERNELS
 from egraph_xla.costs.model import CostModel
 from egraph_xla.ir.graph import OPAQUE, STRUCTURAL, Graph
 from egraph_xla.ops import Trait, ops_with
+from egraph_xla.report import Verdict
 from egraph_xla.search.outcome import Choice, Proposal, Ruling
 from egraph_xla.search.patches import Patch, patched
 
@@ -19,7 +20,11 @@ _FEW_OPS, _GAIN_BY_FUSING = 8, 1.4
 
 
 def as_proposed(proposal: Proposal) -> Choice:
-    return Choice({patch: Ruling("plain" if patch.is_plain else "predicted") for patch in proposal.patches}, {})
+    return Choice({patch: Ruling(_first_verdict(patch)) for patch in proposal.patches}, {})
+
+
+def _first_verdict(patch: Patch) -> Verdict:
+    return "forced" if patch.is_forced else "plain" if patch.is_plain else "predicted"
 
 
 def cautious_choice(graph: Graph, proposal: Proposal, model: CostModel) -> Choice:

@@ -13,6 +13,7 @@ from egraph_xla.report import RuleReport
 from egraph_xla.search.extraction.changes import patches_of
 from egraph_xla.search.extraction.extract import extract
 from egraph_xla.search.extraction.problem import Preferences
+from egraph_xla.search.nearest import nearest_term
 from egraph_xla.search.outcome import Proposal, Variation
 from egraph_xla.search.saturation.applier import Limits, RuleRecord
 from egraph_xla.search.saturation.runner import Saturation, saturate
@@ -73,7 +74,9 @@ def _extract(saturation: Saturation, settings: Settings, variation: Variation, d
     found, too_large, hurried = extract(egraph, model, preferences, deadline)
     return Proposal(
         patches=patches_of(egraph, found, CostModel(settings.constants), variation.serial) if found else [],
-        rules=[_rule_report(rule, record, rule.name in too_large) for rule, record in saturation.records.items()],
+        rules=[
+            _rule_report(rule, own, rule.name in too_large, egraph.graph) for rule, own in saturation.records.items()
+        ],
         stop_reason="time limit" if hurried else saturation.stop_reason,
         rounds=saturation.rounds,
         egraph_nodes=len(egraph.nodes),
@@ -81,7 +84,7 @@ def _extract(saturation: Saturation, settings: Settings, variation: Variation, d
     )
 
 
-def _rule_report(rule: Rule, record: RuleRecord, too_large: bool) -> RuleReport:
+def _rule_report(rule: Rule, record: RuleRecord, too_large: bool, graph: Graph) -> RuleReport:
     matches = record.applied + record.too_costly
     statuses = {
         "failed": record.fault,
@@ -93,5 +96,7 @@ def _rule_report(rule: Rule, record: RuleRecord, too_large: bool) -> RuleReport:
     status = next((status for status, holds in statuses.items() if holds), "never matched")
     refusals = [f":worth {condition} refused {count}" for condition, count in record.unworthy.most_common(3)]
     refusals += [f"{guard} refused {count}" for guard, count in record.failed_guards.most_common(3 - len(refusals))]
+    if rule.layer and status == "never matched" and not refusals:
+        refusals = [nearest_term(rule, graph)]
     where = f"{short_path(rule.path)}:{rule.source.line}"
     return RuleReport(rule.name, where, status, matches, record.seconds, record.fault or "; ".join(refusals))

@@ -23,7 +23,8 @@ class Patch:
     nodes: dict[int, Node]  # the new ones
     scopes: dict[int, int]  # of the new ones
     removed: tuple[int, ...]  # the replaced nodes, and those that only they needed
-    is_plain: bool  # it only removes work
+    is_plain: bool  # it only removes work, or is forced: it needs no timing
+    is_forced: bool
     origin: int
     rules: tuple[str, ...]  # the most telling first
     summary: str

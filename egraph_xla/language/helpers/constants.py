@@ -8,7 +8,7 @@ import numpy as np
 from egraph_xla.ir.dtypes import DTYPES, float_info, is_float, is_integer
 from egraph_xla.ir.types import Literal, Number, Shape, TensorType
 from egraph_xla.language.helpers.registry import helper
-from egraph_xla.language.terms import Reject, Term, make, splat
+from egraph_xla.language.terms import Reject, Term, Unknown, make, splat
 from egraph_xla.ops import OPS, Trait, evaluate, reduction
 from egraph_xla.ops.values import widened
 
@@ -94,18 +94,20 @@ def is_identity_matrix(literal: Literal) -> bool:
 @helper()
 def is_finite_number(value: Number) -> bool:
     """Whether a number is real and neither infinite nor NaN."""
-    return not isinstance(value, complex) and math.isfinite(value)
+    return not isinstance(value, complex) and -math.inf < value < math.inf
 
 
 @helper()
 def is_positive_or_plus_zero(value: Number) -> bool:
     """Whether a real number is +0 or greater."""
-    return not isinstance(value, complex) and value >= 0 and math.copysign(1, value) > 0
+    return not isinstance(value, complex) and value >= 0 and repr(value) != "-0.0"
 
 
 @helper()
 def exact_log2(value: Number) -> int:
     """`n` where `value` is 2 to the power `n`."""
+    if isinstance(value, Unknown):
+        return value.exact_log2()
     if isinstance(value, complex) or not value > 0 or math.frexp(value)[0] != 0.5 or value != float(value):
         raise Reject
     return math.frexp(value)[1] - 1

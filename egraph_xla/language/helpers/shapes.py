@@ -1,6 +1,6 @@
 """Shapes and element types"""
 
-from functools import lru_cache
+import math
 
 from egraph_xla.ir import dtypes
 from egraph_xla.ir.types import Shape
@@ -87,20 +87,14 @@ def preserves_values(source: str, target: str) -> bool:
 
 
 @helper()
-@lru_cache(maxsize=4096)
 def shared_axes(before: Shape, after: Shape) -> tuple[Shape, Shape]:
     """The axes longer than 1 that a reshape leaves alone: their positions before it, and after it."""
-
-    def spans(sizes: Shape) -> dict[tuple[int, int], int]:
-        found, outer = {}, 1
-        for axis, length in enumerate(sizes):
-            if length > 1:
-                found[outer, length] = axis
-            outer *= length
-        return found
-
-    old, new = spans(before), spans(after)
-    return tuple(old[span] for span in old if span in new), tuple(new[span] for span in old if span in new)
+    old, new = (
+        [(axis, (math.prod(sizes[:axis]), length)) for axis, length in enumerate(sizes) if length > 1]
+        for sizes in (before, after)
+    )
+    pairs = [(mine, theirs) for mine, span in old for theirs, other in new if span == other]
+    return tuple([mine for mine, _ in pairs]), tuple([theirs for _, theirs in pairs])
 
 
 @helper()

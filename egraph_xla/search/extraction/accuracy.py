@@ -2,9 +2,10 @@
 
 from egraph_xla.costs.drift import Drift, asks_for_precision, drift, rounding
 from egraph_xla.ir.dtypes import is_inexact
+from egraph_xla.ir.graph import STRUCTURAL
 from egraph_xla.ops import Trait, ops_with
 from egraph_xla.ops.dots import HARMLESS_CHAIN
-from egraph_xla.search.saturation.egraph import EGraph, ENode
+from egraph_xla.search.saturation.egraph import EGraph, ENode, lineage
 
 _KEEPING_MASKS = ops_with(Trait.VIEW) | {"Convert"}
 _PRODUCTS = ops_with(Trait.CONTRACTION) | {"Multiply"}
@@ -46,3 +47,15 @@ def _drifts_further(new: Drift, written: frozenset[Drift], harmless: float) -> b
     excuses = [old.in_order if old.kernel == new.kernel else min(old.in_order, 2 * harmless) for old in written]
     allowed = harmless + max(excuses, default=0.0) + max([old.in_operands for old in written], default=0.0)
     return new.in_order + new.in_operands > allowed
+
+
+def forced_out(egraph: EGraph) -> set[ENode]:
+    """What a rule with `:force` matched, and every other way to that value that does not come from such a rule."""
+    matched = {node for node in egraph.nodes if node.is_forced_out}
+    rivals: dict[int, list[ENode]] = {egraph.find(node.eclass): [] for node in matched}
+    for node in egraph.nodes if matched else ():
+        rivals.get(egraph.find(node.eclass), []).append(node)
+    for nodes in rivals.values():
+        others = [node for node in nodes if not any(rule.is_forced for rule in lineage([node]))]
+        matched.update(node for node in others if len(others) < len(nodes) and node.op not in STRUCTURAL)
+    return matched

@@ -151,12 +151,14 @@ class _Describer:
             if old >= 0 and old not in split.replaces and old_times[old] != new_times[split.places[old]]
         ]
         self._counted.update(repriced)
+        is_forced = any(rule.is_forced for rule in rules)
         return Patch(
             replaces={old: split.replaces[old] for old in group},
             nodes={number: split.nodes[number] for number in added},
             scopes={number: split.scopes[number] for number in added},
             removed=tuple(removed),
-            is_plain=split.is_plain(group),
+            is_plain=is_forced or split.is_plain(group),
+            is_forced=is_forced,
             origin=split.nodes[max(removed, key=old_times.__getitem__)].origin,
             rules=tuple(rule.name for rule in ordered),
             summary=ordered[0].summary if ordered else "",

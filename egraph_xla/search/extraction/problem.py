@@ -23,7 +23,7 @@ from egraph_xla.costs.fusion import (
 )
 from egraph_xla.costs.model import CostModel
 from egraph_xla.ir.graph import CAPTURE, FLOATING, OPAQUE, STRUCTURAL
-from egraph_xla.search.extraction.accuracy import drifting_sums, new_products_with_masks
+from egraph_xla.search.extraction.accuracy import drifting_sums, forced_out, new_products_with_masks
 from egraph_xla.search.extraction.scopes import Classes, is_local
 from egraph_xla.search.patches import Decision
 from egraph_xla.search.saturation.egraph import EGraph, ENode
@@ -59,8 +59,10 @@ class _Usable(NamedTuple):
 
 
 def _unwanted(egraph: EGraph, classes: Classes, preferences: Preferences) -> set[ENode]:
-    """The new nodes that the preferences rule out."""
-    unwanted = new_products_with_masks(egraph) if preferences.numerics == "exact" else set()
+    """The nodes that the preferences rule out."""
+    unwanted = forced_out(egraph)
+    if preferences.numerics == "exact":
+        unwanted |= new_products_with_masks(egraph)
     if preferences.numerics != "fast":
         unwanted |= drifting_sums(egraph, preferences.target)
     if preferences.banned:

@@ -180,6 +180,7 @@ class Applier:
         record.applied += 1
         record.added += len(self.egraph.nodes) - before
         if rule.subsumes:
+            causes[0].is_forced_out |= rule.is_forced
             causes[0].subsumed_up_to = max(causes[0].subsumed_up_to, rule.layer)
         if rule.fan_out is not None:
             self._fan_outs[rule, causes[-1]] += 1

@@ -33,6 +33,7 @@ class ENode:
     causes: tuple["ENode", ...] = ()  # the nodes that the rule matched
     fact: Fact | None = None  # a node without an op only records where this came from
     subsumed_up_to: int = -1  # the last layer of rules that no longer match it
+    is_forced_out: bool = False  # a rule with `:force` has replaced it
     rewritten_by: list[Rule] = field(default_factory=list)
 
 

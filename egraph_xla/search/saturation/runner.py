@@ -31,7 +31,7 @@ def saturate(
     on_claim: Observer | None = None,
 ) -> Saturation:
     """Without a cost model, no rewrite is left out for its cost."""
-    rules = sorted(rules, key=lambda rule: not rule.subsumes)
+    rules = sorted(rules, key=lambda rule: (not rule.is_forced, not rule.subsumes))
     with closing(Engine(rules)) as engine:
         egraph = EGraph(graph, engine)
         applier = Applier(egraph, rules, limits, model, on_claim)

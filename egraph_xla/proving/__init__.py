@@ -1,0 +1,1 @@
+"""Proofs of rules with z3, which `statuses` alone does without."""
