@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import z3
 
-from egraph_xla.ir.dtypes import DTYPES, float_info, integer_range, is_float, real_part
+from egraph_xla.ir.dtypes import DTYPES, float_info, integer_range, is_float, is_inexact, real_part
 from egraph_xla.ir.types import Array, Literal, TensorType
 from egraph_xla.ops.values import widened
 
@@ -90,7 +90,9 @@ def _narrowed(x: Any, dtype: str) -> Any:
     negative, held = z3.fpIsNegative(x), z3.fpFPToFP(_NEAREST, size, _F32)
     beyond = z3.If(negative, number(-np.inf, dtype), number(np.inf, dtype))
     signed = z3.If(negative, z3.If(z3.fpIsZero(size), number(-0.0, dtype), -held), held)
-    return z3.If(z3.fpIsNaN(x), number(np.nan, dtype), z3.If(size > z3.FPVal(float(info.max), sort), beyond, signed))
+    # A type without NaN makes it a zero by its sign, which is not known.
+    nan = z3.If(z3.FreshBool(), number(np.nan, dtype), number(-np.nan, dtype))
+    return z3.If(z3.fpIsNaN(x), nan, z3.If(size > z3.FPVal(float(info.max), sort), beyond, signed))
 
 
 def _truth(condition: Any) -> Any:
@@ -122,10 +124,8 @@ def _compared(direction: str, dtype: str, x: Any, y: Any) -> Any:
     kind = DTYPES[dtype].kind
     if direction in _ORDERS:
         return (_ORDERS if kind in ("float", "signed") else _UNSIGNED_ORDERS)[direction](x, y)
-    if kind == "complex":
-        equal = z3.And(*map(z3.fpEQ, x, y))
-    else:
-        equal = z3.fpEQ(x, y) if kind == "float" else x == y
+    same = z3.fpEQ if is_inexact(dtype) else operator.eq
+    equal = z3.And(*map(same, x, y)) if kind == "complex" else same(x, y)
     return equal if direction == "EQ" else z3.Not(equal)
 
 

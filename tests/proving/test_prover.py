@@ -24,7 +24,7 @@ FALSE = {
     "halves": "(RoundNearestAfz x) (RoundNearestEven x) :when ((>= (bits x) 32))",
     "one-constant": "(Maximum x (Splat v)) x :when ((= (dtype x) f32) (< v -1e38))",
     "one-size": "(Reverse x over) x :when ((= (product (pick (shape x) over)) 257))",
-    "stand-in-for-an-op": "(Unary op (Transpose x order)) (Transpose (Negate x) order)",
+    "stand-in-for-an-op": "(Unary op (Transpose x order)) (Transpose (Negate x) order) :when ((= (rank x) 2))",
     "stand-in-for-a-combiner": "(Reduce (Reverse x _) op over) (Reduce (Reverse x over) Add over) :when ((= (rank x) 1) (= over [0]))",
     "swapped-operands": "(Binary op (Reverse x a) (Reverse y a)) (Reverse (Binary op y x) a)",
     "copies-in-a-sum": "(Reduce (BroadcastInDim x [] _) op [0]) x",
@@ -64,7 +64,7 @@ def test_false_rule_is_refuted(tmp_path, name):
     word, detail = status_of(tmp_path, f'(rewrite {FALSE[name]} :name "{name}")')
     assert word == statuses.REFUTED, detail
     assert f"counterexample to `{name}`" in detail
-    assert "rewritten" in detail or "changes the shape" in detail
+    assert "\n  program: (" in detail
 
 
 def test_false_fact_is_refuted(tmp_path):
