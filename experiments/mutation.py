@@ -6,6 +6,7 @@ A mutant that survives is tried again by the prover and by a far longer check. I
 import argparse
 import multiprocessing
 import random
+import signal
 import sys
 import tempfile
 from collections import Counter
@@ -20,9 +21,9 @@ from egraph_xla.language.reach import sources_of
 from egraph_xla.language.syntax import Form, Symbol, form, parse, show
 from egraph_xla.ops import Trait, ops_with
 from egraph_xla.proving.prover import prove
-from egraph_xla.proving.statuses import PROVED, REFUTED
+from egraph_xla.proving.statuses import PROVED, REFUTED, TESTED_ONLY
 
-_LONG_CHECK, _LEAST_SHARE = 8, 0.95
+_LONG_CHECK, _SECONDS_FOR_A_PROOF, _LEAST_SHARE = 8, 6, 0.95
 _FLIPPED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "LT": "GE", "LE": "GT", "GT": "LE", "GE": "LT", "EQ": "NE"}
 _WIDENED = {"<": "<=", ">": ">=", "LT": "LE", "GT": "GE", "GE": "GT", "LE": "LT", "NE": "EQ"}
 _EITHER_ORDER = {
@@ -100,14 +101,25 @@ def fate(mutant: Mutant) -> str:
         problems, coverage = findings_of(check)
         if _refutes(problems):
             return "ill-typed" if not any("\n  original" in own or "is false" in own for own in problems) else "refuted"
-        file = library.compile_file(mutant.file)
-        proof = prove(next(rule for rule in file.rules if rule.name == mutant.rule), file, file.tier or "")
-        if proof.word == PROVED:
+        proof = _short_proof(mutant)
+        if proof == PROVED:
             return "proved true"
         problems, coverage = findings_of(check, _LONG_CHECK)
-    if proof.word == REFUTED or _refutes(problems):
+    if proof == REFUTED or _refutes(problems):
         return "missed"
     return "not known to be false" if coverage and coverage.claims else "never applies"
+
+
+def _short_proof(mutant: Mutant) -> str:
+    file = library.compile_file(mutant.file)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, _SECONDS_FOR_A_PROOF, 1)  # again, since a finalizer may swallow it
+    try:
+        return prove(next(rule for rule in file.rules if rule.name == mutant.rule), file, file.tier or "").word
+    except KeyboardInterrupt:
+        return TESTED_ONLY
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def _refutes(problems: list[str]) -> bool:

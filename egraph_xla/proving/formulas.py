@@ -90,8 +90,8 @@ def _narrowed(x: Any, dtype: str) -> Any:
     negative, held = z3.fpIsNegative(x), z3.fpFPToFP(_NEAREST, size, _F32)
     beyond = z3.If(negative, number(-np.inf, dtype), number(np.inf, dtype))
     signed = z3.If(negative, z3.If(z3.fpIsZero(size), number(-0.0, dtype), -held), held)
-    # A type without NaN makes it a zero by its sign, which is not known.
-    nan = z3.If(z3.FreshBool(), number(np.nan, dtype), number(-np.nan, dtype))
+    # A type without NaN makes it a zero by its sign, which may be either.
+    nan = z3.If(z3.Bool("sign of NaN"), number(np.nan, dtype), number(-np.nan, dtype))
     return z3.If(z3.fpIsNaN(x), nan, z3.If(size > z3.FPVal(float(info.max), sort), beyond, signed))
 
 
