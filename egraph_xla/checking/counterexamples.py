@@ -8,13 +8,12 @@ import numpy as np
 
 from egraph_xla.checking import oracle, values
 from egraph_xla.checking.trial import Instance, Values
-from egraph_xla.ir.dtypes import float_info, is_inexact
+from egraph_xla.ir.dtypes import is_inexact
 from egraph_xla.ir.types import Array, TensorType, type_of
 from egraph_xla.language.terms import Term
 from egraph_xla.ops.values import widened
 
 _SHRINK_STEPS = 150
-_HEADROOM = 1e7
 
 
 class Counterexample(NamedTuple):
@@ -88,9 +87,8 @@ class Refuter:
 
         if instance.left:
             found = oracle.disagreement(instance.left, instance.right, leaves, self._tier, finite)
-            if found and self._tier != "exact":
-                computed = oracle.values_within(instance.left, leaves).values()
-                found = None if any(map(_is_near_the_end_of_its_range, (*floats, *computed))) else found
+            if found and (self._tier != "exact" or any(map(oracle.accumulates, instance.parts))):
+                found = None if oracle.is_out_of_range(instance.left, leaves, floats, self._tier) else found
         elif finite or self._tier == "exact":
             holds = oracle.value_of(instance.right, leaves)
             found = None if holds.all() else oracle.Disagreement(~holds, np.ones_like(holds), holds)
@@ -136,16 +134,6 @@ class Refuter:
         else:
             lines.append(f"  the fact that it states is false{place}")
         return "\n".join(lines)
-
-
-def _is_near_the_end_of_its_range(value: Array | tuple[Array, ...]) -> bool:
-    """Whether a program as written all but overflows or underflows. Only `exact` must then keep its results."""
-    dtype = type_of(value).dtype
-    if isinstance(value, tuple) or not is_inexact(dtype) or float(float_info(dtype).max) < 1e30:
-        return False
-    info, sizes = float_info(dtype), abs(widened(value))
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)].astype(float)
-    return bool(((sizes > float(info.max) / _HEADROOM) | (sizes < float(info.smallest_normal) * _HEADROOM)).any())
 
 
 def _printed(array: Array) -> str:

@@ -27,7 +27,7 @@ _NUMBERS = (0, 1, -1, 2, 3, 4, 8, 7, -2, 0.5, -0.5, 1.5, 0.25, 0.3, -0.0, 1e-20,
 _LONG_SIZES = (9, 17, 33, 65, 129, 130, 257, 300, 2051)
 _VERY_LONG_SIZES = (32_770, 65_540)
 _LARGEST, _LARGEST_UNROLLED = 70_000, 300  # elements
-_TRIES_PER_CASE, _DEEPEST_FACT = 25, 2
+_TRIES_PER_CASE, _MOST_TRIES_PER_CASE, _DEEPEST_FACT = 20, 80, 2
 
 
 class Seeds:
@@ -40,12 +40,17 @@ class Seeds:
         self.numbers = [n for n in dict.fromkeys([*words, *splats]) if type(n) in (int, float) and math.isfinite(n)]
         self.dtypes = [word for word in (*words, *(term.type.dtype for term in terms)) if word in DTYPES]
         self.operators = [word for word in (*words, *(part.op for part in parts)) if word in OPS]
-        self.roots = [case.root.type for case in cases]
+        self.roots: list[TensorType] = []
         self.uses: dict[tuple[str, TensorType], list[Use]] = defaultdict(list)
-        for part in parts:
-            self.uses[part.op, part.type].append((part.operand_types, part.attrs))
+        for case in cases:
+            self.add(case)
         thresholds = [n for n in self.numbers if isinstance(n, int) and 4 < n <= 4096]
         self.long_sizes = [size for n in thresholds for size in (n - 1, n, n + 1, n + 1, 2 * n + 1)]
+
+    def add(self, case: Case) -> None:
+        self.roots.append(case.root.type)
+        for part in case.root.new_parts(set()):
+            self.uses[part.op, part.type].append((part.operand_types, part.attrs))
 
 
 class _Draw(RandomTerms):
@@ -118,7 +123,7 @@ class _RandomMatch(Match):
         self._uses: dict[tuple[str, TensorType], Use] = {}
 
     def leaf(self, name: str, type: TensorType) -> Term:
-        need(0 < type.size <= _LARGEST and not type.parts)
+        need(_is_usable(type) and not type.parts)
         if name in self._facts:
             return self._with_fact(self._facts[name], type)
         earlier = [term for term in self.bindings.values() if isinstance(term, Term) and term.type == type]
@@ -126,6 +131,8 @@ class _RandomMatch(Match):
             return self.draw.random.choice(earlier)
         if self.draw.one_in(10):
             return splat(self.number(type), type)
+        if self.draw.one_in(12):  # a range that a guard can see
+            return make("Multiply", self.draw.input(type), self.draw.choice([1e37, 1e-30, self.number(type)]))
         return self.draw.operand(type) if self.draw.one_in(6) else self.draw.input(type)
 
     def _with_fact(self, table: str, type: TensorType) -> Term:
@@ -143,7 +150,7 @@ class _RandomMatch(Match):
 
     def node(self, op: str, args: Sequence[Term], attrs: tuple[Any, ...], type: TensorType) -> Term:
         term = make(op, *OPS[op].grouped(args), *attrs)
-        need(term.type == type and 0 < type.size <= _LARGEST)
+        need(term.type == type and _is_usable(type))
         return term
 
     def number(self, type: TensorType) -> Number:
@@ -159,7 +166,7 @@ class _RandomMatch(Match):
         return term, term.attrs[0].first
 
     def literal(self, type: TensorType) -> Literal:
-        need(0 < type.size <= 1024 and not type.parts)
+        need(_is_usable(type) and type.size <= 1024 and not type.parts)
         draw = self.draw
         forms = [np.array([self.number(type) for _ in range(type.size)], float).reshape(type.shape)]
         forms += [np.full(type.shape, self.number(type)), *np.indices(type.shape)]
@@ -184,6 +191,10 @@ class _RandomMatch(Match):
         return use
 
 
+def _is_usable(type: TensorType) -> bool:
+    return min(type.shape, default=1) > 0 and type.size <= _LARGEST
+
+
 def refusal(rule: Rule, bindings: Bindings) -> str:
     """The guard that refuses a match, as far as that shows without the facts that the rule needs."""
     for guard in rule.guards:
@@ -204,7 +215,9 @@ def drawn_cases(
     random, refusals, roots = Random(seed), Counter[str](), roots_of(rule)
     kinds: dict[Any, dict[str, Case]] = defaultdict(dict)
     found = 0
-    for _ in range(_TRIES_PER_CASE * count if len(roots) == 1 else 0):
+    for tried in range(_MOST_TRIES_PER_CASE * count if len(roots) == 1 else 0):
+        if tried > _TRIES_PER_CASE * count and sum(map(len, kinds.values())) >= count // 2:
+            break
         draw = _Draw(random, seeds)
         match = _RandomMatch(rule, draw, support)
         try:
@@ -217,6 +230,8 @@ def drawn_cases(
             continue
         case, longest = draw.case(root), max(max(t.type.shape, default=0) for t in (root, *draw.inputs.values()))
         kind = DTYPES[root.type.dtype].kind, longest > 8, frozenset(probe.taken)
+        if found < count and case.text not in kinds[kind]:  # where matches are rare, each leads to its neighbours
+            seeds.add(case)
         kinds[kind][case.text] = case
         if (found := found + 1) == 3 * count:
             break

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from egraph_xla.ir.dtypes import DTYPES, float_info, is_inexact
-from egraph_xla.ir.types import Array
+from egraph_xla.ir.types import Array, type_of
 from egraph_xla.language.terms import Term
 from egraph_xla.ops import OPS, Trait, evaluate
 
@@ -20,6 +20,7 @@ Leaves = Callable[[Term], Array]
 
 _NOISY_RUNS = 16  # at most; in a few, two errors can cancel each time for one of many elements
 _SLACK = 16
+_HEADROOM, _LARGEST_IN_FAST = 1e7, 1e3
 _OPEN_IN_TIER = {"exact": Trait.NONE, "standard": Trait.PRODUCT, "fast": Trait.ELEMENTWISE}
 
 
@@ -124,6 +125,9 @@ def disagreement(left: Term, right: Term, leaves: Leaves, tier: str, finite_inpu
         wrong &= np.isfinite(want) & (finite_inputs or tier != "fast")
     noisy = {part for part in parts if is_noisy(part, tier)}
     noisy -= set() if tier == "fast" else set(right.new_parts(set()))
+    if tier == "standard" and noisy == {left} and Trait.APPROXIMATE in OPS[left.op].traits:
+        noisy = set()  # one function, which is held to 4 ulp
+        wrong &= ~(abs(want - got) <= _least_allowed(want, left.type.dtype, tier))
     random = np.random.default_rng(0)
     for _ in range(_NOISY_RUNS if noisy else 0):
         if not wrong.any():
@@ -133,3 +137,28 @@ def disagreement(left: Term, right: Term, leaves: Leaves, tier: str, finite_inpu
         allowed = _SLACK * stray + (_least_allowed(want, left.type.dtype, tier) if inexact else 0)
         wrong &= ~((stray > 1e300) | ((allowed > 0) & (abs(want - got) <= allowed)))
     return Disagreement(np.asarray(wrong), expected, actual) if wrong.any() else None
+
+
+def _span(value: Array) -> tuple[float, float]:
+    """Of the magnitudes that are finite and not zero."""
+    sizes = abs(_wide(value))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return (float(sizes.min()), float(sizes.max())) if sizes.size else (1.0, 1.0)
+
+
+def is_out_of_range(term: Term, leaves: Leaves, inputs: Sequence[Array], tier: str) -> bool:
+    """Whether a term as written all but overflows or underflows. Only `exact` must then keep its results."""
+    values, spans = values_within(term, leaves), [(type_of(own).dtype, _span(own)) for own in inputs]
+    for part in (part for part in values if is_inexact(part.type.dtype)):
+        spans.append((part.type.dtype, _span(values[part])))
+        if part.op in ("Multiply", "Divide") or Trait.CONTRACTION in OPS[part.op].traits:
+            (a, b), (c, d) = (_span(values[arg] if arg.op else leaves(arg)) for arg in part.args)
+            spans.append((part.type.dtype, (a / d, b / c) if part.op == "Divide" else (a * c, b * d)))
+    if tier == "fast":
+        return any(most > _LARGEST_IN_FAST for _, (_, most) in spans)
+    infos = ((float_info(dtype), span) for dtype, span in spans)
+    return any(
+        least < float(info.smallest_normal) * _HEADROOM or most > float(info.max) / _HEADROOM
+        for info, (least, most) in infos
+        if float(info.max) > _HEADROOM**2
+    )

@@ -51,8 +51,11 @@ class Search:
     def counterexample(self, examples: Sequence[Form], cases: Sequence[Case]) -> str | None:
         compiler = self._bench.file.compiler
         seeds = Seeds(atoms_in(self._sources), cases)
-        if found := self._among(variants(examples, compiler, self._count // 3), seeds, share=0.4):
+        varied = variants(examples, compiler, self._count // 2)
+        if found := self._among(varied, seeds, share=0.4):
             return found
+        for case in varied[:: 1 + len(varied) // 12]:
+            seeds.add(case)
         stating = [self._rule, *self._support]
         drawn, refusals = drawn_cases(self._rule, seeds, stating, self._count, self._bench.probe, self._effort)
         self._note_refusals(refusals)
