@@ -125,7 +125,7 @@ class Compiler:
         return [self.expression(source, bound, line) for source in sources]
 
     def _function(self, call: Form) -> Callable[..., Any]:
-        name = call.head
+        name = str(call.head)  # a Symbol in a graph would keep it out of the cache
         if name in self._definitions:
             require_arity(call, len(self._definitions[name].parameters))
             return self._definitions[name]

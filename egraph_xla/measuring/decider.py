@@ -100,7 +100,7 @@ class _Measurer:
         return Decided(outcome_of(self._graph, proposal, best.choice), best.name == INPUT, by, log)
 
     def _by_trials(self, first: Proposal) -> Choice:
-        budget = caution.op_budget(self._graph)
+        budget = caution.op_budget(self._graph, is_guarded=bool(self._guard))
         proposed = caution.within_ops(caution.as_proposed(first), budget)
         plain = Choice({patch: ruling for patch, ruling in proposed.kept.items() if patch.is_plain}, proposed.declined)
         left = math.inf
@@ -121,7 +121,7 @@ class _Measurer:
         return choice
 
     def _with_another(self, choice: Choice, variation: Variation, deadlines: tuple[float, float]) -> Choice:
-        budget = caution.op_budget(self._graph)
+        budget = caution.op_budget(self._graph, is_guarded=bool(self._guard))
         try:
             offered = caution.within_ops(caution.as_proposed(self._subject.propose(variation)), budget).rewrites
             if offered:
@@ -170,6 +170,7 @@ class _Measurer:
             weak = [patch for patch in untimed if patch.nanoseconds[0] < _UNGUARDED_GAIN * patch.nanoseconds[1]]
             choice = choice.without(weak, "not timed")
         if not self._guard:
+            choice = caution.within_ops(choice, caution.op_budget(self._graph, is_guarded=False))
             return Entrant("cut-outs", caution.within_memory(self._graph, choice))
         name, attempt = "cut-outs", 1
         while True:

@@ -50,7 +50,7 @@ class _Tuner:
         self.best = self._default = default
 
     def challengers(self, deadline: float) -> Iterator[tuple[str, Choice]]:
-        budget = caution.op_budget(self._subject.graph)
+        budget = caution.op_budget(self._subject.graph, is_guarded=bool(self._guard))
         for name, variation in _openings(self._subject.settings).items():
             if time.monotonic() > deadline:
                 return

@@ -13,7 +13,7 @@ from egraph_xla.search.patches import Patch, patched
 _LIBRARIES, _VIEWS = ops_with(Trait.LIBRARY), ops_with(Trait.VIEW)
 _SURELY_STORED = KERNELS - {"Reduce"}  # XLA merges a reduction with the next
 _HARMLESS_BYTES = 32 << 20
-# XLA takes about a millisecond of compile time for each op.
+# XLA takes up to a millisecond of compile time for each op.
 _HARMLESS_OPS = 1500
 # Many new ops gain only if XLA fuses them as the model expects, which is where the model errs most.
 _FEW_OPS, _GAIN_BY_FUSING = 8, 1.4
@@ -29,7 +29,7 @@ def _first_verdict(patch: Patch) -> Verdict:
 
 def cautious_choice(graph: Graph, proposal: Proposal, model: CostModel) -> Choice:
     """Never predicted to be slower than the input, nor to need much more memory or compile time."""
-    choice = within_ops(within_memory(graph, as_proposed(proposal)), op_budget(graph))
+    choice = within_ops(within_memory(graph, as_proposed(proposal)), op_budget(graph, is_guarded=False))
     unrolled = [patch for patch in choice.rewrites if patch.added_ops > _FEW_OPS]
     choice = choice.without(
         [p for p in unrolled if p.nanoseconds[0] < _GAIN_BY_FUSING * p.nanoseconds[1]], "lost on cost"
@@ -58,8 +58,9 @@ def within_memory(graph: Graph, choice: Choice) -> Choice:
     return choice.without([p for p in choice.rewrites if largest_new_value(p) > limit], "refused for memory")
 
 
-def op_budget(graph: Graph) -> int:
-    return len(graph.nodes) + _HARMLESS_OPS
+def op_budget(graph: Graph, is_guarded: bool) -> int:
+    """A guard times XLA's compile itself, so the estimate need only keep out the hopeless."""
+    return (len(graph.nodes) + _HARMLESS_OPS) * (3 if is_guarded else 1)
 
 
 def added_ops(patches: Iterable[Patch]) -> int:

@@ -10,11 +10,16 @@ import pytest
 from jax import lax
 
 import egraph_xla
+from egraph_xla.checking.cases import build_case, parse_example
+from egraph_xla.checking.trial import Trial
 from egraph_xla.display.lines import summary
 from egraph_xla.explaining import text
+from egraph_xla.language import library
 from egraph_xla.measuring import cutout_worker, device, remembering, timing, whole_worker
+from egraph_xla.measuring.remembering import _RecordsOnly
 from egraph_xla.measuring.timing import Duel, Ratio, Terms
 from egraph_xla.search.outcome import Variation
+from egraph_xla.search.saturation.applier import Limits
 from tests.support import assert_close, chain, lower, normal, ops, optimized, used_rules, write_rule
 
 LARGE = (normal(768, 768), normal(768, 768), normal(768))
@@ -233,3 +238,13 @@ def test_a_duel_ends_as_soon_as_it_is_clear(speedup, most_turns):
 def test_a_cache_entry_cannot_call_anything():
     with pytest.raises(pickle.UnpicklingError):
         remembering._RecordsOnly(io.BytesIO(pickle.dumps(print))).load()
+
+
+@pytest.mark.parametrize("name", ["unroll-short-reduce", "convolution-by-taps", "add-negation", "regroup-products"])
+def test_what_a_rule_builds_can_be_read_back_from_the_cache(name):
+    (file,) = (f for f in map(library.compile_file, library.built_in_texts()) if name in [r.name for r in f.rules])
+    (rule,) = (rule for rule in file.rules if rule.name == name)
+    case = build_case(parse_example(rule.examples[0].text, 1), file.compiler)
+    (instance, *_) = Trial([case], [rule], Limits(2, 999, 999)).instances
+    built = [(part.op, part.attrs, part.type) for part in instance.right.new_parts(set()) if part.op != "Constant"]
+    assert _RecordsOnly(io.BytesIO(pickle.dumps(built))).load() == built
