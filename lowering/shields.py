@@ -6,7 +6,7 @@ which changes no value and fuses, but which the simplifier cannot see through.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -17,6 +17,8 @@ from egraph_xla.ops import OPS, Trait, infer, ops_with
 
 _MOVED_ASIDE = (*ops_with(Trait.LAYOUT), CAPTURE)  # by XLA, on the way to a match
 _KEEPING_BROADCASTS = (*ops_with(Trait.VIEW), "DynamicSlice", CAPTURE)
+_PICKING = (*ops_with(Trait.PICKS), CAPTURE)
+_OPEN_ROUNDING = ops_with(Trait.ACCUMULATES | Trait.APPROXIMATE)
 _POWERS = ops_with(Trait.POWER)
 # For an op and the position of an operand, the ops that XLA merges it with. Seen on jax 0.10.2 and 0.12.2.
 _MERGED: dict[tuple[str, int], Collection[str]] = {
@@ -35,12 +37,15 @@ _Spread = frozenset[Shape] | None  # the axes of the one broadcast that XLA can 
 def shielded(graph: Graph, source: Graph, keeps_nan: bool) -> Graph:
     """`graph`, which was made from `source`. With `keeps_nan`, a product with a mask counts as such a pair."""
     exposed: dict[int, dict[int, str]] = defaultdict(dict)
+    rounds_anew = _roundings(graph) != _roundings(source)
     for looks_through_views in (False, True):
         before, after = _Pairs(source, looks_through_views), _Pairs(graph, looks_through_views)
         written = {(node.origin, kind) for node in source.nodes for _, kind in before.of(node)}
         for index, node in enumerate(graph.nodes):
             for at, kind in after.of(node):
-                if (node.origin, kind) not in written and (keeps_nan or kind != _WITH_MASK):
+                # XLA's reciprocal gets x / x right for some x only, and new roundings would change for which.
+                is_fragile = kind == _BY_BROADCAST and rounds_anew and _divides_by_own_element(graph.nodes, node)
+                if is_fragile or ((node.origin, kind) not in written and (keeps_nan or kind != _WITH_MASK)):
                     exposed[index][at] = kind
     if not exposed:
         return graph
@@ -52,6 +57,17 @@ def shielded(graph: Graph, source: Graph, keeps_nan: bool) -> Graph:
         moved.append(builder.add(node._replace(args=tuple(args))))
     results, effects = (tuple(moved[root] for root in roots) for roots in (graph.results, graph.effects))
     return Graph(tuple(builder.nodes), results, graph.scopes, effects)
+
+
+def _roundings(graph: Graph) -> Counter[tuple[Any, ...]]:
+    return Counter((node.op, node.type) for node in graph.nodes if node.op in _OPEN_ROUNDING)
+
+
+def _divides_by_own_element(nodes: Sequence[Node], division: Node) -> bool:
+    dividend, divisor = (behind(nodes, arg, _PICKING) for arg in division.args)
+    if nodes[divisor].op == "Reduce" and nodes[divisor].attrs[0] in ("Maximum", "Minimum"):
+        divisor = behind(nodes, nodes[divisor].args[0], _PICKING)
+    return dividend == divisor
 
 
 class _Pairs:

@@ -40,7 +40,7 @@ def basis(report: "Report") -> str:
     if log.get("measured") and log["winner"] == "input":
         return f"measured on {log['device']}: nothing was faster, so this is the input as it came"
     if log.get("measured"):
-        return f"measured on {log['device']} as a whole, on {log['inputs']} arguments"
+        return f"measured as a whole with {log['inputs']} arguments, on {log['device']}"
     reason = f" ({log['reason']})" if "reason" in log else ""
     if report.decided_by == "measurement":
         return f"measured on {log['device']} in cut-outs, and not as a whole{reason}"

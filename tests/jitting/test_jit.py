@@ -152,7 +152,8 @@ def test_threads():
     arguments = [jax.device_put((A[:n, :n], B[:n, :n], V[:n]), cpu) for n in sizes]
     with ThreadPoolExecutor(4) as pool:
         assert_close(list(pool.map(lambda own: fast(*own), arguments)), [chain(*own) for own in arguments])
-    assert all(report.changes for report in fast.reports)
+    assert len(fast.reports) >= 3
+    assert all(report.fallback is None and report.ops_before for report in fast.reports)
 
 
 def test_ahead_of_time():

@@ -53,6 +53,7 @@ def clock(monkeypatch):
     monkeypatch.setattr(device.Device, "call", scripted)
     for name in ("_FOR_TRIALS", "_FOR_LARGE_STAKES", "_IN_ALL"):
         monkeypatch.setattr(f"egraph_xla.measuring.decider.{name}", 300.0)
+    monkeypatch.setattr("egraph_xla.measuring.decider._FOR_MORE", 0.0)
     return clock
 
 
@@ -92,6 +93,15 @@ def test_a_loss_or_a_doubt_keeps_the_inputs_form(clock, script, verdict):
     assert report.changes == []
     assert report.declined[0].verdict == verdict
     assert {rule.name: rule.status for rule in report.rules}["regroup-products"] == verdict
+
+
+@pytest.mark.parametrize(("whole", "is_made"), [(3.0, True), (1.0, False), (0.5, False)])
+def test_a_doubtful_change_gets_a_race_of_its_own(clock, monkeypatch, whole, is_made):
+    monkeypatch.setattr("egraph_xla.measuring.decider._FOR_MORE", 300.0)
+    clock.cutout, clock.whole = 1.0, whole
+    report = measured(chain, *LARGE).report
+    assert "with the doubtful changes" in [candidate["name"] for candidate in report.tuning["candidates"]]
+    assert bool(report.changes) == is_made
 
 
 def test_equal_layers_and_a_second_program_pay_once(clock):
