@@ -5,7 +5,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from flax import nnx
+import pytest
 
 import egraph_xla
 from tests.support import assert_close, jit, normal, used_rules
@@ -49,6 +49,9 @@ def test_equinox():
 
 
 def test_an_nnx_loop_matches_step_for_step():
+    # NNX uses private parts of JAX, so it can lag behind the newest.
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+
     def step(model, optimizer, x, y):
         loss, gradients = nnx.value_and_grad(lambda m: ((m(x) - y) ** 2).mean())(model)
         optimizer.update(model, gradients)
