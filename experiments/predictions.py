@@ -27,7 +27,10 @@ def main() -> int:
             points[f"{name}, optimized"] = (timed.report.predicted_seconds_after, timed.seconds_after)
     for label, (predicted, measured) in points.items():
         print(f"{label:36}predicted {1e3 * predicted:8.2f} ms, measured {1e3 * measured:8.2f} ms")
-    errors = [max(predicted / measured, measured / predicted) for predicted, measured in points.values()]
+    # A machine that is faster in everything changes no decision, so that factor stands apart.
+    scale = statistics.median(predicted / measured for predicted, measured in points.values())
+    errors = [max(own := predicted / measured / scale, 1 / own) for predicted, measured in points.values()]
+    print(f"predictions are {scale:.2f}x the measured times at the median; beyond that common factor:")
     median, worst = statistics.median(errors), max(errors)
     print(f"error: {median:.2f}x at the median, {worst:.2f}x at worst; least speed-up: {min(speedups):.2f}x")
     save(options.output, f"predictions-{options.target}", points)
