@@ -6,9 +6,22 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
-from egraph_xla.ir.graph import CAPTURE, NO_ORIGIN, OPAQUE, PARAMETER, RESULT, ROOT, STRUCTURAL, Graph, Node
+from egraph_xla.ir.graph import (
+    CAPTURE,
+    NO_ORIGIN,
+    OPAQUE,
+    PARAMETER,
+    RESULT,
+    ROOT,
+    STRUCTURAL,
+    WHILE,
+    WRITTEN_ANEW,
+    Graph,
+    Node,
+)
 from egraph_xla.ir.types import UNMODELLED
-from egraph_xla.lowering.emitter import Emitter
+from egraph_xla.lowering.emitter import Emitter, mlir_type
+from egraph_xla.lowering.outlining import as_one_kernel
 from egraph_xla.lowering.placement import Placement
 from egraph_xla.lowering.workarounds import clamp_nested_slices, updates_to_store
 from egraph_xla.mlir.attributes import dict_of
@@ -47,12 +60,19 @@ class _Writer:
     def __init__(self, graph: Graph, origins: Sequence[Origin], source: Any, function: Any, target: str) -> None:
         self._graph, self._origins, self._source = graph, origins, source
         self._out = Emitter(function.parent, target)
+        self._module = function.parent
         self._placement = Placement(graph)
         self._values: dict[tuple[int, int], Any] = {}
         self._blocks = {ROOT: _empty_like(source.regions[0].blocks[0], function.regions[0])}
         # A region is filled before its op can be made, so until then its block waits in the function.
         for node in graph.nodes:
-            if node.op == OPAQUE:
+            if node.op == OPAQUE and node.attrs[1].source == WRITTEN_ANEW:
+                types = [mlir_type(graph.nodes[start].type) for start in node.args[: node.attrs[1].operands]]
+                for scope, _ in node.attrs[1].regions:
+                    self._blocks[scope] = function.regions[0].blocks.append(
+                        *types, arg_locs=[source.location] * len(types)
+                    )
+            elif node.op == OPAQUE:
                 for (scope, _), region in zip(node.attrs[1].regions, self._source_op(node).regions, strict=True):
                     self._blocks[scope] = _empty_like(region.blocks[0], function.regions[0])
         self._absorbed = self._nested_concatenations()
@@ -121,8 +141,23 @@ class _Writer:
             if node.op == RESULT:
                 return operands[0].results[node.attrs[1]]
             if node.op == OPAQUE:
-                return self._copy_opaque(node, operands)
+                write = self._write_loop if node.attrs[1].source == WRITTEN_ANEW else self._copy_opaque
+                op = write(node, operands)
+                is_one_kernel = any(self._graph.scopes[own].is_one_kernel for own, _ in node.attrs[1].regions)
+                return as_one_kernel(op, self._module) if is_one_kernel else op
             return self._out.write(node.op, node.type, operands, node.attrs)
+
+    def _write_loop(self, node: Node, values: list[Any]) -> Any:
+        count = node.attrs[1].operands
+        loop = ir.Operation.create(WHILE, [value.type for value in values[:count]], values[:count], regions=2)
+        for (scope, yields), region in zip(node.attrs[1].regions, loop.regions, strict=True):
+            block = self._blocks[scope]
+            ir.Operation.create(
+                "stablehlo.return", operands=values[count : count + yields], ip=ir.InsertionPoint(block)
+            )
+            block.append_to(region)
+            count += yields
+        return loop.operation
 
     def _copy_opaque(self, node: Node, values: list[Any]) -> Any:
         source, count = self._source_op(node), node.attrs[1].operands

@@ -20,6 +20,8 @@ STRUCTURAL = frozenset({PARAMETER, CAPTURE, OPAQUE, RESULT})
 ROOT = 0
 FLOATING = -1  # the scope of a node that is computed from constants alone
 NO_ORIGIN = -1
+WHILE = "stablehlo.while"
+WRITTEN_ANEW = -1  # the source of a loop whose carries have changed
 
 
 class Node(NamedTuple):
@@ -43,6 +45,7 @@ class Scope(NamedTuple):
     trips: float  # runs for each run of the parent
     partitioned: bool = False  # XLA's SPMD partitioner will split its values across devices
     depends_on_data: bool = False  # `trips` is only a guess
+    is_one_kernel: bool = False  # the body of a loop that XLA is asked to compile as a whole
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ def short_path(path: Path) -> str:
     return path.relative_to(BUILT_IN).as_posix() if path.is_relative_to(BUILT_IN) else str(path)
 
 
-def _named(rules: Sequence[Rule], patterns: Sequence[str]) -> set[Rule]:
+def _named(rules: Sequence[Rule], patterns: Sequence[str], others: Sequence[str]) -> set[Rule]:
     """The rules that these names, file names or globs stand for."""
 
     def aliases(rule: Rule) -> tuple[str, ...]:
@@ -97,17 +97,25 @@ def _named(rules: Sequence[Rule], patterns: Sequence[str]) -> set[Rule]:
     found: set[Rule] = set()
     for pattern in patterns:
         matching = {rule for rule in rules if any(fnmatch.fnmatchcase(alias, pattern) for alias in aliases(rule))}
-        if not matching:
-            raise RuleError(f"no rule or rule file is named `{pattern}`{suggestion(pattern, (r.name for r in rules))}")
+        if not matching and not any(fnmatch.fnmatchcase(name, pattern) for name in others):
+            names = [*(rule.name for rule in rules), *others]
+            raise RuleError(f"no rule or rule file is named `{pattern}`{suggestion(pattern, names)}")
         found |= matching
     return found
 
 
 def select(
-    numerics: str, extra: Sequence[RuleText] = (), disable: Sequence[str] = (), enable: Sequence[str] = ()
+    numerics: str,
+    extra: Sequence[RuleText] = (),
+    disable: Sequence[str] = (),
+    enable: Sequence[str] = (),
+    others: Sequence[str] = (),
 ) -> list[Rule]:
-    """The rules of a tier, less those disabled. `enable` wins over `disable` and over the tier."""
+    """The rules of a tier, less those disabled. `enable` wins over `disable` and over the tier.
+
+    `others` are the names of what else can be disabled.
+    """
     rules = all_rules(extra)
     tiers = (None, *TIERS[: TIERS.index(numerics) + 1])
-    off, on = _named(rules, disable), _named(rules, enable)
+    off, on = _named(rules, disable, others), _named(rules, enable, others)
     return [rule for rule in rules if rule in on or (rule.tier in tiers and rule not in off)]

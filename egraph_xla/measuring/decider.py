@@ -11,6 +11,7 @@ from egraph_xla.costs.model import CostModel
 from egraph_xla.errors import Error
 from egraph_xla.measuring.device import Device, describe
 from egraph_xla.measuring.guard import Entrant, Guard, Refusal
+from egraph_xla.measuring.plans import Plan, Planner
 from egraph_xla.measuring.subject import Decided, Subject
 from egraph_xla.measuring.timing import Terms
 from egraph_xla.measuring.trials import Trials, is_promising
@@ -27,6 +28,7 @@ _FOR_TRIALS, _FOR_LARGE_STAKES, _FOR_COMPILING, _FOR_A_RUN, _IN_ALL = 2.0, 6.0, 
 _FOR_MORE = 9.0  # seconds from the start, within which a second program may race
 _REMATCH = Terms(bar=1.03, turn_seconds=0.015, rounds=31, seconds=1.0)
 _HEAD_START_NODES = 300  # from here on, the input is compiled while the search runs
+_LARGE_SHARE = 0.3  # of the predicted time; a restructuring of so much may race until the end
 _CLEAR_GAIN, _UNGUARDED_GAIN, _SECOND_ENTRANT = 1.3, 2.0, 1.06
 
 
@@ -54,7 +56,8 @@ def decide(subject: Subject) -> Decided:
 def _by_model(subject: Subject) -> Decided:
     proposal = subject.propose(Variation())
     choice = caution.cautious_choice(subject.graph, proposal, CostModel(subject.settings.constants))
-    return Decided(outcome_of(subject.graph, proposal, choice))
+    planner = Planner(subject)
+    return Decided(planner.reported(outcome_of(subject.graph, proposal, choice), choice, planner.sure(choice)))
 
 
 class _Measurer:
@@ -62,9 +65,10 @@ class _Measurer:
         self._subject, self._device, self._log, self._started = subject, device, log, time.monotonic()
         self._graph, self._budget = subject.graph, subject.settings.tune_budget
         device.worker()  # it starts meanwhile
+        self._planner = Planner(subject)
         self._guard: Guard | None = None
         with self._noting_why_not():
-            self._guard = Guard(subject, device, log, max(_FOR_COMPILING, self._budget))
+            self._guard = Guard(subject, self._planner, device, log, max(_FOR_COMPILING, self._budget))
             if len(self._graph.nodes) >= _HEAD_START_NODES:
                 device.in_background(self._guard.compile_input)
         self._trials = Trials(self._graph, subject.settings, device, subject.on_step)
@@ -85,8 +89,9 @@ class _Measurer:
         self._trials.precede_a_race = False
         best = Entrant("cut-outs", choice)
         # Plain changes are safe, except that XLA compiles a loop as a whole, and may take another path for it.
-        if choice.rewrites or self._budget or any(scope.trips > 1 for scope in self._graph.scopes):
-            best = self._guarded(choice)
+        has_loops = any(scope.trips > 1 for scope in self._graph.scopes)
+        if choice.rewrites or self._budget or has_loops or self._planner.could_change(choice):
+            best = self._with_more_restructurings(self._guarded(choice))
         best = self._with_the_doubtful(best, proposal)
         if self._budget:
             guard = self._guard if self._guard and self._guard.can_run else None
@@ -97,7 +102,8 @@ class _Measurer:
         by = "measurement" if log["measured"] or trials.timed or trials.remembered else "model"
         if by == "model":
             log.setdefault("reason", "no change was large enough to time")
-        return Decided(outcome_of(self._graph, proposal, best.choice), best.name == INPUT, by, log)
+        outcome = self._planner.reported(outcome_of(self._graph, proposal, best.choice), best.choice, best.plan)
+        return Decided(outcome, best.name == INPUT, by, log)
 
     def _by_trials(self, first: Proposal) -> Choice:
         budget = caution.op_budget(self._graph, is_guarded=bool(self._guard))
@@ -132,6 +138,37 @@ class _Measurer:
             return choice
         return improved
 
+    def _has_time_for_an_entrant(self, guard: Guard, seconds: float) -> bool:
+        deadline = min(self._started + seconds + self._budget / 2, self._subject.deadline)
+        return time.monotonic() + guard.seconds_for_an_entrant <= deadline
+
+    def _challenged(self, guard: Guard, best: Entrant, name: str, choice: Choice, plan: Plan) -> Entrant | Refusal:
+        """The challenger, if it clearly beats the best so far."""
+        try:
+            found = guard.admit(name, choice, plan)
+            if isinstance(found, Refusal):
+                return found
+            is_ahead = (found.speedup or 0) > _SECOND_ENTRANT * (best.speedup or 1)
+            if is_ahead and wins(guard.duel(best.name if best.speedup else INPUT, name, _REMATCH)):
+                return found
+        except Error as error:
+            return Refusal("not timed", str(error))
+        return Refusal("no clear gain", "it does not beat the best so far")
+
+    def _with_more_restructurings(self, best: Entrant) -> Entrant:
+        """Each of those that often lose has a race of its own."""
+        guard, planner = self._guard, self._planner
+        while guard and guard.can_run and self._has_time_for_an_entrant(guard, _IN_ALL):
+            if not (options := planner.options(best.choice, best.plan)):
+                break
+            name, share = options[0]
+            if not self._has_time_for_an_entrant(guard, _IN_ALL if share >= _LARGE_SHARE else _FOR_MORE):
+                break
+            found = self._challenged(guard, best, f"{best.name}, {name}", best.choice, best.plan | {name})
+            planner.verdicts[name] = found.verdict if isinstance(found, Refusal) else "measured"
+            best = best if isinstance(found, Refusal) else found
+        return best
+
     def _with_the_doubtful(self, best: Entrant, proposal: Proposal) -> Entrant:
         """A change that does nothing for its cut-out can still let XLA fuse the whole in a better way."""
         kept, declined = best.choice
@@ -143,17 +180,11 @@ class _Measurer:
             if taken.isdisjoint(patch.replaces)
         }
         guard = self._guard
-        if not (doubtful and guard and guard.can_run):
-            return best
-        if time.monotonic() + guard.seconds_for_an_entrant > min(self._started + _FOR_MORE, self._subject.deadline):
+        if not (doubtful and guard and guard.can_run and self._has_time_for_an_entrant(guard, _FOR_MORE)):
             return best
         choice = Choice(kept | doubtful, {patch: own for patch, own in declined.items() if patch not in doubtful})
-        with contextlib.suppress(Error):
-            found = guard.admit("with the doubtful changes", choice)
-            if isinstance(found, Entrant) and (found.speedup or 0) > _SECOND_ENTRANT * (best.speedup or 1):
-                rival = best.name if best.speedup else INPUT
-                return found if wins(guard.duel(rival, found.name, _REMATCH)) else best
-        return best
+        found = self._challenged(guard, best, "with the doubtful changes", choice, best.plan)
+        return best if isinstance(found, Refusal) else found
 
     def _started_guard(self) -> Guard | None:
         self._device.wait()
@@ -171,18 +202,21 @@ class _Measurer:
             choice = choice.without(weak, "not timed")
         if not self._guard:
             choice = caution.within_ops(choice, caution.op_budget(self._graph, is_guarded=False))
-            return Entrant("cut-outs", caution.within_memory(self._graph, choice))
-        name, attempt = "cut-outs", 1
+            choice = caution.within_memory(self._graph, choice)
+            return Entrant("cut-outs", choice, None, self._planner.sure(choice))
+        name, attempt, plan = "cut-outs", 1, self._planner.sure(choice)
         while True:
             began = time.monotonic()
-            found = self._guard.admit(name, choice)
+            found = self._guard.admit(name, choice, plan)
             if isinstance(found, Entrant):
                 return found
             now, attempt = time.monotonic(), attempt + 1
-            if not choice.rewrites or now + (now - began) > min(self._started + _IN_ALL, self._subject.deadline):
+            is_late = now + (now - began) > min(self._started + _IN_ALL, self._subject.deadline)
+            if is_late or not (choice.rewrites or plan):
                 choice = choice.without([patch for patch in choice.kept if not patch.is_forced], found.verdict)
                 return Entrant("forced changes", choice) if choice.kept else Entrant(INPUT, choice, 1.0)
-            choice = _less_of(choice, found)
+            # Restructurings go first, since no cut-out has spoken for them. Each may yet win a race of its own.
+            choice, plan = choice if plan else _less_of(choice, found), Plan()
             name = f"cut-outs, attempt {attempt}" if choice.rewrites else "plain changes"
 
 

@@ -8,13 +8,14 @@ import psutil
 
 from egraph_xla.errors import Error, OptimizationError
 from egraph_xla.measuring.device import Device
+from egraph_xla.measuring.plans import Plan, Planner
 from egraph_xla.measuring.session import Session, runnable_text
 from egraph_xla.measuring.subject import Subject
 from egraph_xla.measuring.timing import Duel, Terms
 from egraph_xla.measuring.whole_worker import INPUT, Compiled
 from egraph_xla.report import Verdict
 from egraph_xla.search.outcome import Choice
-from egraph_xla.search.patches import CycleError, patched
+from egraph_xla.search.patches import CycleError
 from egraph_xla.system.worker import WorkerFailure
 
 _MEMORY_GROWTH, _MEMORY_SLACK = 1.3, 32 << 20
@@ -35,17 +36,18 @@ class Entrant(NamedTuple):
     name: str
     choice: Choice
     speedup: float | None = None  # over the input, if it was raced
+    plan: Plan = Plan()
 
 
 class Guard:
     """Raises Error if the input may not be, or cannot be, compiled on its own."""
 
-    def __init__(self, subject: Subject, device: Device, log: dict[str, Any], seconds: float) -> None:
+    def __init__(self, subject: Subject, planner: Planner, device: Device, log: dict[str, Any], seconds: float) -> None:
         nodes = subject.graph.nodes
         constants = sum(len(node.attrs[0].data) for node in nodes if node.op == "Constant")
         if len(nodes) > _MOST_NODES or subject.program.payloads or constants > _MOST_CONSTANT_BYTES:
             raise OptimizationError("it is too large to compile twice more")
-        self._subject, self._device, self._log = subject, device, log
+        self._subject, self._planner, self._device, self._log = subject, planner, device, log
         self.session = Session(subject.program, device, subject.inputs, seconds)
         self._names: dict[str, str] = {}
         self._is_finite = self._has_started = False
@@ -65,7 +67,7 @@ class Guard:
                 raise OptimizationError("it needs too much memory to run twice")
             self.session.start(seconds + (input.peak_bytes - input.temporary_bytes) / _DRAWN_BYTES_PER_SECOND)
             self._is_finite = self._log["finite_results"] = self.session.check(INPUT).finite
-            self.can_run = True
+            self.can_run = self._planner.is_raced = True
         except Error as error:
             self._log["reason"] = f"the input was not run to its end: {error}"[:500]
 
@@ -73,11 +75,11 @@ class Guard:
     def seconds_for_an_entrant(self) -> float:
         return self._input.seconds + 2 * _NO_SLOWER.seconds
 
-    def admit(self, name: str, choice: Choice) -> Entrant | Refusal:
+    def admit(self, name: str, choice: Choice, plan: Plan) -> Entrant | Refusal:
         """The entrant, if it is no slower than the input and keeps the other bounds."""
         self._subject.on_step("timing the whole program")
         try:
-            text = runnable_text(self._subject.lowered(patched(self._subject.graph, choice.kept)))
+            text = runnable_text(self._subject.lowered(self._planner.graph(choice, plan)))
         except CycleError:
             return Refusal("not timed", "its changes do not fit together")
         if text in self._names:
@@ -85,7 +87,7 @@ class Guard:
         self._names[text] = name
         self.session.add(name, text)
         try:
-            found = self._judged(name, choice)
+            found = self._judged(name, choice, plan)
         except Error as error:
             found = Refusal("not timed", str(error)[:300])
         entry = {"dropped": found.reason} if isinstance(found, Refusal) else {"speedup": found.speedup}
@@ -94,9 +96,9 @@ class Guard:
             self.session.unload(name)
         return found
 
-    def _judged(self, name: str, choice: Choice) -> Entrant | Refusal:
-        input = self._input
-        allowed = _COMPILE_GROWTH * input.seconds + _COMPILE_SLACK if choice.rewrites else math.inf
+    def _judged(self, name: str, choice: Choice, plan: Plan) -> Entrant | Refusal:
+        input, is_plain = self._input, not (choice.rewrites or plan)
+        allowed = math.inf if is_plain else _COMPILE_GROWTH * input.seconds + _COMPILE_SLACK
         too_slow = Refusal("refused for compile time", f"XLA takes over {allowed:.1f} s to compile it")
         try:
             compiled = self.session.compile(name, min(allowed + 2, 2 * self.session.seconds))
@@ -113,8 +115,8 @@ class Guard:
         if excess > 0 and not may_earn_it:
             return too_large
         if not self.can_run:
-            return Entrant(name, choice)
-        if self._is_finite and choice.kept and not self.session.agrees(name):
+            return Entrant(name, choice, None, plan)
+        if self._is_finite and (choice.kept or plan) and not self.session.agrees(name):
             return Refusal(
                 "other results", f"its results differ from the input's by {self.session.check(name).error:.1e}"
             )
@@ -122,9 +124,9 @@ class Guard:
         self._log.update(measured=True, input_seconds=duel.seconds)
         if excess > 0 and duel.speedup.low < _LARGE_GAIN:
             return too_large
-        if not is_no_slower(duel, is_plain=not choice.rewrites):
+        if not is_no_slower(duel, is_plain):
             return Refusal("measured slower", f"it runs at {duel.speedup.median:.2f}x")
-        return Entrant(name, choice, duel.speedup.median)
+        return Entrant(name, choice, duel.speedup.median, plan)
 
     def duel(self, rival: str, name: str, terms: Terms) -> Duel:
         seconds = max(0.0, min(terms.seconds, self._subject.deadline - time.monotonic()))

@@ -9,6 +9,7 @@ from typing import Any
 from egraph_xla.costs.constants import built_in_constants
 from egraph_xla.errors import Error
 from egraph_xla.measuring.guard import Entrant, Guard
+from egraph_xla.measuring.plans import Plan
 from egraph_xla.measuring.subject import Subject
 from egraph_xla.measuring.timing import Duel, Terms
 from egraph_xla.measuring.trials import Trials
@@ -29,9 +30,9 @@ def search_longer(
     """Without a guard to race whole programs, cut-outs alone decide."""
     tuner, longest = _Tuner(subject, trials, guard, default, log), 0.0
     began = time.monotonic()
-    for name, choice in tuner.challengers(deadline - 2 * _CHALLENGE.seconds):
+    for name, choice, plan in tuner.challengers(deadline - 2 * _CHALLENGE.seconds):
         with contextlib.suppress(Error, CycleError):
-            tuner.challenge(name, choice)
+            tuner.challenge(name, choice, plan)
         longest, began = max(longest, time.monotonic() - began), time.monotonic()
         if began + longest + _CHALLENGE.seconds > deadline:
             break
@@ -49,7 +50,9 @@ class _Tuner:
         self._subject, self._trials, self._guard, self._log = subject, trials, guard, log
         self.best = self._default = default
 
-    def challengers(self, deadline: float) -> Iterator[tuple[str, Choice]]:
+    def challengers(self, deadline: float) -> Iterator[tuple[str, Choice, Plan]]:
+        for name in sorted(self.best.plan) if self._guard else ():
+            yield f"without {name}", self.best.choice, self.best.plan - {name}
         budget = caution.op_budget(self._subject.graph, is_guarded=bool(self._guard))
         for name, variation in _openings(self._subject.settings).items():
             if time.monotonic() > deadline:
@@ -61,19 +64,19 @@ class _Tuner:
                 continue
             parts = self._trials.improve(self.best.choice, whole.rewrites, (deadline, deadline), trust=False)
             if parts.kept != self.best.choice.kept:
-                yield f"parts of {name}", caution.within_ops(parts, budget)
+                yield f"parts of {name}", caution.within_ops(parts, budget), self.best.plan
             # Changes that lose one by one can win together, as those of a layout do.
             if self._guard:
-                yield name, whole
+                yield name, whole, self.best.plan
         for rule, patches in _by_leading_rule(self.best.choice).items() if self._guard else ():
-            yield f"without {rule}", self.best.choice.without(patches, "measured slower")
+            yield f"without {rule}", self.best.choice.without(patches, "measured slower"), self.best.plan
 
-    def challenge(self, name: str, choice: Choice) -> None:
+    def challenge(self, name: str, choice: Choice, plan: Plan) -> None:
         if not self._guard:
             patched(self._subject.graph, choice.kept)
-            self.best = Entrant(name, caution.within_memory(self._subject.graph, choice))
+            self.best = Entrant(name, caution.within_memory(self._subject.graph, choice), None, plan)
             return
-        entrant = self._guard.admit(name, choice)
+        entrant = self._guard.admit(name, choice, plan)
         if isinstance(entrant, Entrant):
             duel = self._guard.duel(self.best.name, name, _CHALLENGE)
             self._log["candidates"].append({"name": name, "against": self.best.name, "speedup": duel.speedup.median})

@@ -146,6 +146,12 @@ def _complex(real: Array, imaginary: Array) -> Array:
     return joined
 
 
+def _erf_inv(x: Array) -> Any:
+    from scipy import special  # it takes a tenth of a second to import, and the search never needs it
+
+    return special.erfinv(x)
+
+
 _SYMMETRIC, _CHEAP, _PRODUCT, _BITWISE = Trait.SYMMETRIC, Trait.CHEAP, Trait.PRODUCT, Trait.KEEPS_PAYLOAD
 _APPROXIMATE, _POWER = Trait.APPROXIMATE, Trait.APPROXIMATE | Trait.POWER
 
@@ -187,6 +193,7 @@ for _record in (
     Function("Logistic x", FLOAT, lambda x: 1 / (1 + np.exp(-x)), _APPROXIMATE),
     Function("Tanh x", FLOAT, np.tanh, _APPROXIMATE),
     Function("Erf x", FLOAT, np.vectorize(math.erf, [float]), _APPROXIMATE, mlir="chlo.erf mhlo.erf"),
+    Function("ErfInv x", FLOAT, _erf_inv, _APPROXIMATE, mlir="chlo.erf_inv"),
     Function("Sine x", FLOAT, np.sin, _APPROXIMATE, "library_call"),
     Function("Cosine x", FLOAT, np.cos, _APPROXIMATE, "library_call"),
     Function("Tan x", FLOAT, np.tan, _APPROXIMATE, "library_call"),

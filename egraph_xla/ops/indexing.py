@@ -13,7 +13,7 @@ from egraph_xla.ops.dots import label_sizes, write_reordered
 from egraph_xla.ops.movement import broadcast, replaced
 from egraph_xla.ops.record import OPS, Op, Summing, Trait, define, require, require_axes
 from egraph_xla.ops.reduction import combiner_region, read_combiner
-from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Use, Value, need
+from egraph_xla.ops.services import Choices, Draw, Emitter, Region, Site, Use, Value, need
 from egraph_xla.ops.values import accumulator, widened
 from egraph_xla.ops.work import Work, store
 
@@ -333,3 +333,67 @@ class ScatterAdd(Op):
         rows = draw.arrangement(rows, len(rows))
         indices = TensorType(draw.index_dtype(), tuple(sizes[at] for at in indexed))
         return [result, indices, result.with_shape(sizes[at] for at in rows)], (einsum.spec_of(own, indexed, rows),)
+
+
+@define
+class ScatterEach(Op):
+    """Writes where `Gather` reads, for indices that each have a row of `x` to themselves. Drops those out of range."""
+
+    signature, frequency = "x indices updates : spec", 0.2
+    traits = Trait.KERNEL | Trait.IN_PLACE
+    mlir, reads = ScatterAdd.mlir, ScatterAdd.reads
+
+    def type(self, x: TensorType, indices: TensorType, updates: TensorType, spec: str) -> TensorType:
+        operand, index_labels, _ = einsum.parse(spec)
+        require(updates == OPS["Gather"].type(x, indices, spec), "the updates do not fit")
+        require(index_labels and set(index_labels) <= set(operand), "every axis of the indices must be one of `x`")
+        return x
+
+    def value(self, x: Array, indices: Array, updates: Array, spec: str) -> Array:
+        axis, result = spec.index(_indexed_label(spec)), x.copy()
+        places = _coordinates(x.shape, widened(indices).astype(np.int64), spec)
+        inside = (places[axis] >= 0) & (places[axis] < x.shape[axis])
+        result[tuple(place[inside] for place in places)] = updates[inside]
+        return result
+
+    def work(self, result: TensorType, x: TensorType, indices: TensorType, updates: TensorType, spec: str) -> Work:
+        return store(updates) | {"scattered": updates.size, "scattered_row": indices.size}
+
+    def read(self, site: Site) -> int:
+        numbers = site.numbers("ScatterDimensionNumbers", "scatter_dimension_numbers")
+        need(len(site.args) == 3 and site.formula(0) == "$1")
+        indexed, window, updates = numbers.scattered_dims_to_operand_dims, numbers.update_window_dims, site.args[2]
+        need(len(indexed) == 1 and numbers.inserted_window_dims in (indexed, []))
+        if not numbers.inserted_window_dims:  # as for a mapped dynamic update, whose window is one row
+            at = window[indexed[0] - sum(axis < indexed[0] for axis in numbers.input_batching_dims)]
+            shape, window = site.type_of(updates).shape, [axis - (axis > at) for axis in window if axis != at]
+            updates = site.add("Reshape", [updates], shape[:at] + shape[at + 1 :])
+        paired = dict(zip(numbers.scatter_indices_batching_dims, numbers.input_batching_dims, strict=True))
+        indices, spec = _read_by_labels(site, indexed, paired, window, numbers.index_vector_dim)
+        return site.add(self.name, [site.args[0], indices, updates], spec)
+
+    def write(self, out: Emitter, x: Value, indices: Value, updates: Value, spec: str) -> Value:
+        ordered = write_reordered(out, updates, einsum.parse(spec)[2], _natural_order(spec))
+        return out.create(
+            "stablehlo.scatter",
+            [x, _with_index_vector(out, indices), ordered],
+            regions=[Region([out.type.dtype] * 2, lambda _, new: [new])],
+            scatter_dimension_numbers=out.numbers("ScatterDimensionNumbers", *_index_numbers(spec)),
+            unique_indices=True,
+        )
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        require(x.type.rank > 1, "one axis is for the rows")
+        rest = einsum.without(range(x.type.rank), [draw.axis(x)])
+        indices = draw.operand(TensorType("s32", (x.type.shape[rest[0]],)))
+        updates = draw.operand(x.type.with_shape(x.type.shape[at] for at in rest))
+        return draw.make(self.name, x, indices, updates, einsum.spec_of(range(x.type.rank), rest[:1], rest))
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        own = range(result.rank)
+        rest = einsum.without(own, [draw.choice(own)])
+        indexed, rows = draw.arrangement(rest), draw.arrangement(rest, len(rest))
+        indices = TensorType(draw.index_dtype(), tuple(result.shape[at] for at in indexed))
+        return [result, indices, result.with_shape(result.shape[at] for at in rows)], (
+            einsum.spec_of(own, indexed, rows),
+        )

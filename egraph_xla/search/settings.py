@@ -11,6 +11,7 @@ from egraph_xla.language import library
 from egraph_xla.language.library import RuleText
 from egraph_xla.language.rules import Rule
 from egraph_xla.options import MEMORY_LIMIT, TARGETS, TIERS, TIME_LIMIT, TUNE_BUDGET
+from egraph_xla.restructuring.catalogue import NAMES
 
 PathLike = str | os.PathLike[str]
 
@@ -28,7 +29,7 @@ class Settings(NamedTuple):
     tune_budget: float  # 0 without the longer search
 
     def rules(self) -> list[Rule]:
-        return library.select(self.numerics, self.rule_texts, self.disable, self.enable)
+        return library.select(self.numerics, self.rule_texts, self.disable, self.enable, NAMES)
 
 
 def as_paths(paths: PathLike | Iterable[PathLike] | None) -> list[Path]:

@@ -37,6 +37,12 @@ def scatter_add(x, indices, updates, spec):
     return x + jax.ops.segment_sum(jnp.moveaxis(updates, own.index(label), 0), indices, len(x))
 
 
+def scatter_each(x, indices, updates, spec):
+    axis = spec.index(*einsum.without(*einsum.parse(spec)[::2]))
+    write = jax.vmap(lambda row, at, new: row.at[at].set(new, mode="drop", wrap_negative_indices=False))
+    return jnp.moveaxis(write(jnp.moveaxis(x, axis, 1), indices, updates), 1, axis)
+
+
 def convolution(x, w, layout, window, groups, _):
     strides, low, high, spread, gaps = window
     numbers = tuple(map("".join, einsum.parse(layout.translate(str.maketrans("bfio", "NCIO")))))
@@ -61,6 +67,7 @@ TRANSLATIONS = {
     "Convolution": convolution,
     "Gather": lambda x, indices, spec: gather(x, indices, *einsum.parse(spec)),
     "ScatterAdd": scatter_add,
+    "ScatterEach": scatter_each,
     "DynamicSlice": lambda x, start, axis, size: lax.dynamic_slice_in_dim(x, start, size, axis),
     "DynamicUpdateSlice": lax.dynamic_update_slice_in_dim,
     "Sort": jnp.sort,

@@ -1,0 +1,1 @@
+"""Changes to the shape of whole loops and regions, which no local rewrite can make."""

@@ -1,0 +1,146 @@
+"""The restructurings by name, in the order in which they apply, and what each of them did to a graph."""
+
+import fnmatch
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from egraph_xla.costs.fusion import peaks_of
+from egraph_xla.ir.graph import NO_ORIGIN, OPAQUE, STRUCTURAL, WHILE, Graph
+from egraph_xla.restructuring import fission, kernels, layout, packing, tiling, unrolling
+from egraph_xla.restructuring.editor import simplified
+from egraph_xla.restructuring.prices import Prices
+
+GROUP = "restructurings"  # names all of them, as a file's name does its rules
+_STACK_BYTES, _STACK_SHARE = 12 << 20, 0.1  # that a loop may add before it, and again after it
+
+
+class Circumstances(NamedTuple):
+    prices: Prices
+    numerics: str
+    is_raced: bool  # whether the result will be timed against the input
+
+
+class Restructuring(NamedTuple):
+    name: str
+    summary: str
+    apply: Callable[[Graph, Circumstances], Graph | None]
+    # From this share of the predicted time saved on, it is made without a race of its own. None is never.
+    sure_saving: float | None
+    needs_a_loop: bool = True
+    needs_a_cpu: bool = False
+
+
+def _budget(graph: Graph) -> float:
+    return _STACK_BYTES + _STACK_SHARE * peaks_of(graph).in_order
+
+
+_ALWAYS = -float("inf")
+RESTRUCTURINGS = (
+    Restructuring(
+        "unroll-hash-rounds",
+        "Write out the rounds of a hash, such as the one behind random numbers, as one kernel.",
+        lambda graph, _: unrolling.unrolled(graph),
+        _ALWAYS,
+    ),
+    Restructuring(
+        "pack-carries",
+        "Join the small carries that a loop updates alike into one array.",
+        lambda graph, _: packing.packed(graph),
+        _ALWAYS,
+    ),
+    Restructuring(
+        "batch-before-loop",
+        "Do the work that depends on no carry for all steps at once, before the loop.",
+        lambda graph, given: fission.before_loops(graph, given.prices, _budget(graph)),
+        0.15,
+    ),
+    Restructuring(
+        "batch-after-loop",
+        "Do the work that no carry depends on for all steps at once, after the loop.",
+        lambda graph, given: fission.after_loops(graph, given.prices, _budget(graph), given.numerics != "exact"),
+        0.15,
+    ),
+    Restructuring(
+        "reduce-pairs-in-blocks",
+        "Run a reduction over all pairs a block of rows at a time.",
+        lambda graph, given: tiling.tiled(graph, only_stored=not given.is_raced),
+        _ALWAYS,
+        needs_a_loop=False,
+        needs_a_cpu=True,
+    ),
+    Restructuring(
+        "batch-axis-last",
+        "Move the batch axis last, so that small vectors and matrices are computed across it.",
+        lambda graph, _: layout.with_batch_last(graph),
+        None,
+        needs_a_loop=False,
+        needs_a_cpu=True,
+    ),
+    Restructuring(
+        "loop-as-one-kernel",
+        "Have XLA compile a loop of tiny kernels as one.",
+        lambda graph, _: kernels.with_loops_as_kernels(graph),
+        None,
+        needs_a_cpu=True,
+    ),
+)
+NAMES = (GROUP, *(own.name for own in RESTRUCTURINGS))
+
+
+def _named(pattern: str) -> set[str]:
+    return {own.name for own in RESTRUCTURINGS if any(fnmatch.fnmatchcase(n, pattern) for n in (own.name, GROUP))}
+
+
+def selected(disable: Iterable[str], enable: Iterable[str]) -> list[Restructuring]:
+    off, on = (set[str]().union(*map(_named, patterns)) for patterns in (disable, enable))
+    return [own for own in RESTRUCTURINGS if own.name in on or own.name not in off]
+
+
+class Step(NamedTuple):
+    """One restructuring, applied."""
+
+    graph: Graph
+    origins: frozenset[int]  # of the ops that it changed
+    origin: int  # of the dearest of those
+    nanoseconds: tuple[float, float]  # of those ops, before and after
+    total: float  # of the whole program, before
+
+    @property
+    def share(self) -> float:
+        return self.nanoseconds[0] / self.total
+
+    @property
+    def saving(self) -> float:
+        return (self.nanoseconds[0] - self.nanoseconds[1]) / self.total
+
+
+def applied(restructuring: Restructuring, graph: Graph, given: Circumstances) -> Step | None:
+    """None if it finds nothing to change."""
+    if restructuring.needs_a_loop and not any(
+        node.op == OPAQUE and node.attrs[1].name == WHILE for node in graph.nodes
+    ):
+        return None
+    before = simplified(graph)
+    if not (found := restructuring.apply(before, given)):
+        return None
+    after = simplified(found)
+    old, new = _ops(before), _ops(after)
+    origins = frozenset(origin for origin, *_ in (old - new) + (new - old))
+    times = [given.prices.node_times(own) for own in (before, after)]
+    changed = [
+        [(time, node.origin) for node, time in zip(own.nodes, own_times, strict=True) if node.origin in origins]
+        for own, own_times in zip((before, after), times, strict=True)
+    ]
+    first, second = (sum(time for time, _ in own) for own in changed)
+    return Step(after, origins, max(changed[0], default=(0, NO_ORIGIN))[1], (first, second), max(1.0, sum(times[0])))
+
+
+def _ops(graph: Graph) -> Counter[tuple[Any, ...]]:
+    """What tells a changed op from one that was only copied."""
+    weights = graph.scope_weights()
+    return Counter(
+        (node.origin, node.op, node.type, weights[scope], scope > 0 and graph.scopes[scope].is_one_kernel)
+        for node, scope in zip(graph.nodes, graph.node_scopes(), strict=True)
+        if node.op not in STRUCTURAL and node.args
+    )

@@ -1,0 +1,75 @@
+"""What an op costs in each step of a loop, and for all steps at once."""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+from egraph_xla.costs.drift import drift, rounding
+from egraph_xla.costs.model import CostModel
+from egraph_xla.ir import einsum
+from egraph_xla.ir.graph import PARAMETER, ROOT, Graph, Node
+from egraph_xla.ir.types import TensorType
+from egraph_xla.ops import Trait, infer, ops_with
+from egraph_xla.ops.dots import HARMLESS_CHAIN
+from egraph_xla.restructuring.batching import FIRST, Batcher
+from egraph_xla.restructuring.editor import Editor
+
+# The fitted costs of starting a kernel include those of a call. In a loop on a CPU, they are these nanoseconds.
+_IN_A_LOOP = {"launch": 150.0, "reduce_launch": 40.0, "first_bytes": 0.0}
+_VIEWS, _DEAR = ops_with(Trait.VIEW), ops_with(Trait.DEAR)
+_SAME_ORDER = 4
+
+Form = tuple[str, tuple[TensorType, ...], tuple[Any, ...]]  # an op, the types of its operands, and its attributes
+
+
+def spec_of_sum(spec: str) -> str:
+    """A dot's spec for two stacks, summed over their rows too."""
+    left, right, result = einsum.parse(spec)
+    return einsum.spec_of((0, *left), (0, *right), result)
+
+
+class Prices:
+    """In nanoseconds. A form whose sums would drift further than the loop's has no finite price."""
+
+    def __init__(self, constants: dict[str, float], target: str, keeps_precision: bool) -> None:
+        self._model = CostModel(constants | _IN_A_LOOP if target == "cpu" else constants)
+        self._target, self._keeps_precision = target, keeps_precision
+        self.launch = self._model.constants["launch"]
+        self.byte = self._model.constants["memory_bytes"]
+        self.batched = lru_cache(maxsize=None)(self._batched)
+
+    def node_times(self, graph: Graph) -> list[float]:
+        return self._model.node_times(graph)
+
+    def step(self, op: str, operands: tuple[TensorType, ...], attrs: tuple[Any, ...]) -> float:
+        if op in _VIEWS:
+            return 0.0
+        result = infer(op, operands, attrs)
+        # A stored value is a kernel of its own, and a dear one often is.
+        launches = 1.0 if op == "Materialize" else 0.5 if op in _DEAR else 0.0
+        return self._model.own(op, operands, attrs, result, False) + launches * self.launch
+
+    def _batched(
+        self, op: str, operands: tuple[TensorType, ...], attrs: tuple[Any, ...], varies: tuple[bool, ...], trips: int
+    ) -> float:
+        editor = Editor(())
+        types = [x.with_shape((trips, *x.shape)) if own else x for x, own in zip(operands, varies, strict=True)]
+        args = [editor.add(Node(PARAMETER, (), (ROOT, at), type)) for at, type in enumerate(types)]
+        Batcher(editor, trips, FIRST).make(op, args, varies, attrs)
+        forms = [(n.op, tuple(map(editor.type_of, n.args)), n.attrs) for n in editor.nodes if n.args]
+        if any(self._drifts((op, operands, attrs), form, 0) for form in forms):
+            return math.inf
+        return sum(self.step(*form) for form in forms)
+
+    def summed_dot(self, operands: tuple[TensorType, ...], attrs: tuple[Any, ...], trips: int) -> float:
+        stacks = tuple(x.with_shape((trips, *x.shape)) for x in operands)
+        form = "DotGeneral", stacks, (spec_of_sum(attrs[0]), *attrs[1:])
+        return math.inf if self._drifts(("DotGeneral", operands, attrs), form, trips) else self.step(*form)
+
+    def _drifts(self, before: Form, after: Form, additions: int) -> bool:
+        old, new = (drift(*form, self._target, self._keeps_precision) for form in (before, after))
+        if not (old and new):
+            return False
+        unit = rounding(after[1][0].dtype)
+        allowed = max(_SAME_ORDER * (old.in_order + additions * unit), HARMLESS_CHAIN * unit)
+        return new.in_order > allowed or new.in_operands > old.in_operands
