@@ -155,8 +155,8 @@ class _Fission:
     def sunk(self, regroups: bool) -> Replacement | None:
         steps, loop, prices = self._steps, self._loop, self._prices
         outputs = [at for at in range(len(loop.starts)) if self._is_only_updated(at)]
-        stacks = {at: own for at in outputs if (own := self._as_stack(at))}
-        sums = {at: own for at in outputs if (own := self._as_sum(at, regroups))}
+        stacks = {at: stack for at in outputs if (stack := self._as_stack(at))}
+        sums = {at: chain for at in outputs if (chain := self._as_sum(at, regroups))}
         if not stacks and not sums:
             return None
         gains = {

@@ -61,7 +61,7 @@ class _Packer:
         groups = dict(enumerate((own for own in alike.values() if len(own) >= _FEWEST_LANES), len(old.starts)))
         if not groups:
             return None
-        loop, lanes = old, {}
+        loop, lanes = old, dict[int, int]()
         for place, group in groups.items():
             loop = loop.with_carry(_stacked(editor, [old.starts[at] for at in group]), lambda own: own)
             self._packs[tuple(map(old.carry, group))] = loop.carry(place)

@@ -48,14 +48,14 @@ class Steps:
                 counts = start + step * np.arange(self.trips, dtype=np.uint64)
                 found[index] = evaluate("Convert", [counts], (node.type.dtype,))
             elif node.args and all(arg in found or nodes[arg].op == "Constant" for arg in node.args):
-                operands = [found.get(arg) if arg in found else nodes[arg].attrs[0].array for arg in node.args]
+                operands = [found[arg] if arg in found else nodes[arg].attrs[0].array for arg in node.args]
                 if not any(is_inexact(nodes[own].type.dtype) for own in (index, *node.args)):
                     found[index] = evaluate(node.op, np.broadcast_arrays(*operands), node.attrs)
         return found
 
     def _length(self, index: int) -> int:
         node = self.editor.nodes[index]
-        return self.editor.type_of(node.args[0]).shape[node.attrs[0]]
+        return int(self.editor.type_of(node.args[0]).shape[node.attrs[0]])
 
     def first_row(self, start: int, length: int) -> tuple[int, bool] | None:
         """If the index `start` runs through neighbouring places below `length`: the lowest, and whether it falls."""

@@ -84,8 +84,8 @@ def _cuts(graph: Graph, members: set[int], outputs: list[int], largest: int) -> 
         axes = _axes_from(graph, members, {outputs[0]: first}) if length >= _FEWEST_BLOCKS * rows else None
         for output in outputs[1:]:
             if axes and output not in axes:
-                own = (at for at, size in enumerate(graph.nodes[output].type.shape) if size == length)
-                axes = next(filter(None, (_axes_from(graph, members, axes | {output: at}) for at in own)), None)
+                alike = (at for at, size in enumerate(graph.nodes[output].type.shape) if size == length)
+                axes = next(filter(None, (_axes_from(graph, members, axes | {output: at}) for at in alike)), None)
         if axes:
             slabs = {index: own for index in sorted(members) if (own := _slab(graph, index, axes[index]))}
             yield _Region(slabs, {output: axes[output] for output in outputs}, length, rows)
