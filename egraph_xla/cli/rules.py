@@ -10,6 +10,7 @@ from egraph_xla.display.tables import table
 from egraph_xla.language import library
 from egraph_xla.language.reference import reference
 from egraph_xla.proving.statuses import known_status
+from egraph_xla.restructuring import catalogue
 from egraph_xla.search.settings import make_settings
 from egraph_xla.system.progress import progress_bar
 
@@ -36,6 +37,11 @@ def _list(arguments: argparse.Namespace) -> int:
             rule.summary.split(". ")[0],
         )
         for rule in library.all_rules(settings.rule_texts)
+    ]
+    made = catalogue.selected(settings.disable, settings.enable)
+    rows += [
+        (own.name, "exact", "on" if own in made else "off", "", catalogue.GROUP, own.summary)
+        for own in catalogue.RESTRUCTURINGS
     ]
     print(table([("rule", "tier", "state", "proof", "file", "what it does"), *rows]))
     return 0

@@ -1,0 +1,1 @@
+"""Each restructuring, made whether or not it pays, against plain XLA."""

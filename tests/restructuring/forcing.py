@@ -1,0 +1,73 @@
+"""Applies restructurings to a JAX function without asking whether they pay."""
+
+import contextlib
+import math
+from random import Random
+from typing import NamedTuple
+from unittest import mock
+
+import jax
+from jaxlib.mlir import ir
+
+from egraph_xla.costs.constants import built_in_constants
+from egraph_xla.ir.graph import Graph
+from egraph_xla.lowering.finishing import finished
+from egraph_xla.lowering.function import write_module
+from egraph_xla.readers.function import read_function
+from egraph_xla.readers.program import load
+from egraph_xla.restructuring import catalogue, layout, packing, tiling
+from egraph_xla.restructuring.prices import Prices
+from tests.support import assert_close, lower, run
+
+
+class EagerPrices(Prices):
+    """All work gains by leaving its loop, but for the `refused` share of it."""
+
+    def __init__(self, refused=0.0, seed=0):
+        super().__init__(built_in_constants("cpu"), "cpu", False)
+        self._refused, self._draw = refused, Random(seed)
+
+    def step(self, *_):
+        return 1e5
+
+    def _batched(self, *_):
+        return math.inf if self._draw.random() < self._refused else 0.0
+
+    def summed_dot(self, *_):
+        return 0.0
+
+
+@contextlib.contextmanager
+def small_stakes():
+    """Tiny arrays then count as large."""
+    with (
+        mock.patch.multiple(layout, _LEAST_SAVING=0, _LAUNCH=0, _TRANSPOSING=0.01),
+        mock.patch.multiple(tiling, _LARGE=2048, _BLOCK_BYTES=1024, _FEWEST_ROWS=2, _LEAST_GROWTH=1),
+        mock.patch.multiple(packing, _FEWEST_LANES=2, _LEAST_SHRINKING=10),
+    ):
+        yield
+
+
+class Forced(NamedTuple):
+    graph: Graph
+    text: str
+    made: set
+
+
+def restructured(function, *args, names, prices=None, numerics="standard"):
+    program = load(lower(function, *args))
+    made, given = set(), catalogue.Circumstances(prices or EagerPrices(), numerics, True)
+    with program.module.context, ir.Location.unknown():
+        source, origins = graph, _ = read_function(program.entry, program.module)
+        for own in catalogue.RESTRUCTURINGS:
+            if own.name in names and (step := catalogue.applied(own, graph, given)):
+                graph = step.graph
+                made.add(own.name)
+        module = write_module(finished(graph, source, numerics, "cpu"), origins, program.entry, program.module, "cpu")
+        return Forced(graph, str(module), made)
+
+
+def checked(function, *args, tolerance=1e-4, **options):
+    found = restructured(function, *args, **options)
+    assert_close(run(found.text, *jax.tree.leaves(args)), jax.jit(function)(*args), tolerance)
+    return found
