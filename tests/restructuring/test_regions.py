@@ -49,7 +49,7 @@ def test_the_batch_goes_last_through_a_loop():
         function, normal(256, 3, 3) / 5 + np.eye(3, dtype="f"), normal(256, 3), names=("batch-axis-last",)
     ).graph
     inside = [node for node, scope in zip(graph.nodes, graph.node_scopes(), strict=True) if scope > 0]
-    assert {node.type.shape[-1] for node in inside if node.type.size >= 256} == {256}
+    assert {node.type.shape for node in inside if node.op in ("Multiply", "Divide")} == {(3, 256)}
     assert "DotGeneral" not in {node.op for node in inside}
 
 
