@@ -85,6 +85,12 @@ def precision_config(precision: str) -> str:
     return f"[#stablehlo<precision {precision}>, #stablehlo<precision {precision}>]"
 
 
+def _read_across(left: TensorType, right: TensorType, plan: einsum.DotPlan) -> Work:
+    """A CPU's kernel wants the left matrix summed along its rows, and the right one with long rows."""
+    is_narrow = right.shape[-1] < VECTOR <= right.shape[0] // VECTOR
+    return {"transposed": left.size / 2 * (plan.left[-1:] != plan.contracted), "strided": right.size * is_narrow}
+
+
 def _matrix_product(batch: int, rows: int, depth: int, columns: int, dtype: str) -> Work:
     width = DTYPES[dtype].bits / 32
     operands = batch * depth * (rows + columns) * width
@@ -143,6 +149,8 @@ class DotGeneral(Op):
                 or len(plan.contracted) > 1
             ):
                 add(work, copied(right, plan.right, plan.batch + plan.contracted + right_free))
+        elif min(rows, columns) > 1:
+            add(work, _read_across(y if plan.swap else x, x if plan.swap else y, plan))
         produced = result.with_shape(sizes[label] for label in plan.produced)
         add(work, copied(produced, plan.produced, plan.result))
         return work
