@@ -28,7 +28,8 @@ _FOR_TRIALS, _FOR_LARGE_STAKES, _FOR_COMPILING, _FOR_A_RUN, _IN_ALL = 2.0, 6.0, 
 _FOR_MORE = 9.0  # seconds from the start, within which a second program may race
 _REMATCH = Terms(bar=1.03, turn_seconds=0.015, rounds=31, seconds=1.0)
 _HEAD_START_NODES = 300  # from here on, the input is compiled while the search runs
-_LARGE_SHARE = 0.3  # of the predicted time; a restructuring of so much may race until the end
+# A restructuring of this share of the predicted time may race until this second.
+_LARGE_SHARE, _FOR_A_LARGE_SHARE = 0.3, 26.0
 _CLEAR_GAIN, _UNGUARDED_GAIN, _SECOND_ENTRANT = 1.3, 2.0, 1.06
 
 
@@ -158,11 +159,11 @@ class _Measurer:
     def _with_more_restructurings(self, best: Entrant) -> Entrant:
         """Each of those that often lose has a race of its own."""
         guard, planner = self._guard, self._planner
-        while guard and guard.can_run and self._has_time_for_an_entrant(guard, _IN_ALL):
+        while guard and guard.can_run and self._has_time_for_an_entrant(guard, _FOR_A_LARGE_SHARE):
             if not (options := planner.options(best.choice, best.plan)):
                 break
             name, share = options[0]
-            if not self._has_time_for_an_entrant(guard, _IN_ALL if share >= _LARGE_SHARE else _FOR_MORE):
+            if not self._has_time_for_an_entrant(guard, _FOR_A_LARGE_SHARE if share >= _LARGE_SHARE else _FOR_MORE):
                 break
             found = self._challenged(guard, best, f"{best.name}, {name}", best.choice, best.plan | {name})
             planner.verdicts[name] = found.verdict if isinstance(found, Refusal) else "measured"
