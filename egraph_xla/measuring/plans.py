@@ -21,6 +21,7 @@ from egraph_xla.search.patches import Patch, patched
 Plan = frozenset[str]  # the names of restructurings
 
 _LEAST_SHARE = 0.05  # of the predicted time, that one must touch to be worth a race
+_LENIENCY_IN_A_RACE = 0.5  # on the saving that makes one sure, where the whole is timed
 _MOST_NODES = 20_000
 _SEARCHED_AGAIN = "reduce-pairs-in-blocks"  # rules that were refused for memory have room in a block
 
@@ -83,10 +84,10 @@ class Planner:
 
     def sure(self, choice: Choice) -> Plan:
         """Those that need no race of their own. Their prices are a CPU's, so elsewhere the whole must race."""
-        plan = Plan()
+        plan, leniency = Plan(), _LENIENCY_IN_A_RACE if self.is_raced else 1.0
         for own in self._available if self.is_raced or self._subject.settings.target == "cpu" else ():
             if own.sure_saving is not None and (step := self._added(choice, plan, own)):
-                plan |= {own.name} if step.saving >= own.sure_saving else set()
+                plan |= {own.name} if step.saving >= own.sure_saving * leniency else set()
         return plan
 
     def could_change(self, choice: Choice) -> bool:
