@@ -140,7 +140,7 @@ class _Measurer:
         return improved
 
     def _has_time_for_an_entrant(self, guard: Guard, seconds: float) -> bool:
-        deadline = min(self._started + seconds + self._budget / 2, self._subject.deadline)
+        deadline = min(self._started + seconds, self._subject.deadline)
         return time.monotonic() + guard.seconds_for_an_entrant <= deadline
 
     def _challenged(self, guard: Guard, best: Entrant, name: str, choice: Choice, plan: Plan) -> Entrant | Refusal:
@@ -159,11 +159,12 @@ class _Measurer:
     def _with_more_restructurings(self, best: Entrant) -> Entrant:
         """Each of those that often lose has a race of its own."""
         guard, planner = self._guard, self._planner
-        while guard and guard.can_run and self._has_time_for_an_entrant(guard, _FOR_A_LARGE_SHARE):
+        briefly, at_length = (seconds + self._budget / 2 for seconds in (_FOR_MORE, _FOR_A_LARGE_SHARE))
+        while guard and guard.can_run and self._has_time_for_an_entrant(guard, at_length):
             if not (options := planner.options(best.choice, best.plan)):
                 break
             name, share = options[0]
-            if not self._has_time_for_an_entrant(guard, _FOR_A_LARGE_SHARE if share >= _LARGE_SHARE else _FOR_MORE):
+            if not self._has_time_for_an_entrant(guard, at_length if share >= _LARGE_SHARE else briefly):
                 break
             found = self._challenged(guard, best, f"{best.name}, {name}", best.choice, best.plan | {name})
             planner.verdicts[name] = found.verdict if isinstance(found, Refusal) else "measured"
