@@ -130,17 +130,41 @@ def _coordinates(shape: Shape, indices: Array, spec: str) -> tuple[Array, ...]:
     )
 
 
+def _only_index_that_moves(site: Site, indexed: list[int], vector_axis: int) -> tuple[int, list[int]]:
+    """A mapped dynamic slice has an index for each axis, but that of an axis taken whole is clamped to 0."""
+    shape, sizes = site.type_of(site.args[0]).shape, site.integers("slice_sizes")
+    moving = [at for at, axis in enumerate(indexed) if sizes[axis] < shape[axis]]
+    need(len(moving) == 1)
+    whole = site.type_of(site.args[1]).shape
+    starts, limits = replaced((0,) * len(whole), vector_axis, moving[0]), replaced(whole, vector_axis, moving[0] + 1)
+    return site.add("Slice", [site.args[1]], starts, limits, (1,) * len(whole)), [indexed[moving[0]]]
+
+
+def _without_the_row(
+    window: list[int], indexed: int, batching: list[int], rows: TensorType
+) -> tuple[tuple[int, ...], list[int]]:
+    """A mapped dynamic slice or update keeps the indexed axis, with size 1. The shape and the window without it."""
+    at = window[indexed - sum(axis < indexed for axis in batching)]
+    need(rows.shape[at] == 1)
+    return rows.shape[:at] + rows.shape[at + 1 :], [axis - (axis > at) for axis in window if axis != at]
+
+
 def _read_by_labels(
-    site: Site, indexed: Sequence[int], paired: dict[int, int], window_axes: Sequence[int], vector_axis: int
+    site: Site,
+    indices: int,
+    indexed: Sequence[int],
+    paired: dict[int, int],
+    window_axes: Sequence[int],
+    vector_axis: int,
 ) -> tuple[int, str]:
     """The indices of a gather or a scatter as scalars, and its spec. One that takes part of a row gets a wrong type."""
     need(len(indexed) == 1)
-    rank, index_shape = site.type_of(site.args[0]).rank, site.type_of(site.args[1]).shape
+    rank, index_shape = site.type_of(site.args[0]).rank, site.type_of(indices).shape
     index_axes = einsum.without(range(len(index_shape)), [vector_axis])
     index_labels = [paired.get(axis, rank + axis) for axis in index_axes]
     whole, batch = iter(einsum.without(range(rank), [*indexed, *paired.values()])), iter(index_labels)
     rows = [next(whole if axis in window_axes else batch) for axis in range(len(window_axes) + len(index_labels))]
-    scalars = site.add("Reshape", [site.args[1]], tuple(index_shape[axis] for axis in index_axes))
+    scalars = site.add("Reshape", [indices], tuple(index_shape[axis] for axis in index_axes))
     return scalars, einsum.spec_of(range(rank), index_labels, rows)
 
 
@@ -187,12 +211,20 @@ class Gather(Op):
 
     def read(self, site: Site) -> int:
         numbers = site.numbers("GatherDimensionNumbers", "dimension_numbers")
-        need(numbers.start_index_map == numbers.collapsed_slice_dims)
+        indexed, window, collapsed = numbers.start_index_map, numbers.offset_dims, numbers.collapsed_slice_dims
+        indices = site.args[1]
+        if len(indexed) > 1 and not collapsed:
+            indices, indexed = _only_index_that_moves(site, indexed, numbers.index_vector_dim)
+        need(len(indexed) == 1 and collapsed in (indexed, []))
+        if not collapsed:
+            window = _without_the_row(window, indexed[0], numbers.operand_batching_dims, site.type)[1]
         paired = dict(zip(numbers.start_indices_batching_dims, numbers.operand_batching_dims, strict=True))
-        indices, spec = _read_by_labels(
-            site, numbers.start_index_map, paired, numbers.offset_dims, numbers.index_vector_dim
-        )
-        return site.add(self.name, [site.args[0], indices], spec)
+        indices, spec = _read_by_labels(site, indices, indexed, paired, window, numbers.index_vector_dim)
+        rows = site.add(self.name, [site.args[0], indices], spec)
+        if collapsed:
+            return rows
+        need(site.type_of(rows).size == site.type.size)
+        return site.add("Reshape", [rows], site.type.shape)
 
     def write(self, out: Emitter, x: Value, indices: Value, spec: str) -> Value:
         (operand, index_labels, result), natural = einsum.parse(spec), _natural_order(spec)
@@ -300,7 +332,12 @@ class ScatterAdd(Op):
         need(read_combiner(site, 0) == "Add")
         paired = dict(zip(numbers.scatter_indices_batching_dims, numbers.input_batching_dims, strict=True))
         indices, spec = _read_by_labels(
-            site, numbers.inserted_window_dims, paired, numbers.update_window_dims, numbers.index_vector_dim
+            site,
+            site.args[1],
+            numbers.inserted_window_dims,
+            paired,
+            numbers.update_window_dims,
+            numbers.index_vector_dim,
         )
         return site.add(self.name, [site.args[0], indices, site.args[2]], spec)
 
@@ -364,12 +401,11 @@ class ScatterEach(Op):
         need(len(site.args) == 3 and site.formula(0) == "$1")
         indexed, window, updates = numbers.scattered_dims_to_operand_dims, numbers.update_window_dims, site.args[2]
         need(len(indexed) == 1 and numbers.inserted_window_dims in (indexed, []))
-        if not numbers.inserted_window_dims:  # as for a mapped dynamic update, whose window is one row
-            at = window[indexed[0] - sum(axis < indexed[0] for axis in numbers.input_batching_dims)]
-            shape, window = site.type_of(updates).shape, [axis - (axis > at) for axis in window if axis != at]
-            updates = site.add("Reshape", [updates], shape[:at] + shape[at + 1 :])
+        if not numbers.inserted_window_dims:
+            shape, window = _without_the_row(window, indexed[0], numbers.input_batching_dims, site.type_of(updates))
+            updates = site.add("Reshape", [updates], shape)
         paired = dict(zip(numbers.scatter_indices_batching_dims, numbers.input_batching_dims, strict=True))
-        indices, spec = _read_by_labels(site, indexed, paired, window, numbers.index_vector_dim)
+        indices, spec = _read_by_labels(site, site.args[1], indexed, paired, window, numbers.index_vector_dim)
         return site.add(self.name, [site.args[0], indices, updates], spec)
 
     def write(self, out: Emitter, x: Value, indices: Value, updates: Value, spec: str) -> Value:
