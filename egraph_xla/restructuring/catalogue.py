@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from egraph_xla.costs.fusion import peaks_of
 from egraph_xla.ir.graph import NO_ORIGIN, OPAQUE, STRUCTURAL, WHILE, Graph
-from egraph_xla.restructuring import fission, kernels, layout, packing, tiling, unrolling
+from egraph_xla.restructuring import fission, kernels, layout, lockstep, packing, tiling, unrolling
 from egraph_xla.restructuring.editor import simplified
 from egraph_xla.restructuring.prices import Prices
 
@@ -42,6 +42,12 @@ RESTRUCTURINGS = (
         "Write out the rounds of a hash, such as the one behind random numbers, as one kernel.",
         lambda graph, _: unrolling.unrolled(graph),
         _ALWAYS,
+    ),
+    Restructuring(
+        "share-counters",
+        "Index by one counter for all the lanes of a mapped `while`, with slices rather than gathers and scatters.",
+        lambda graph, _: lockstep.with_shared_counters(graph),
+        -0.05,  # The model overprices its scalar ops. A larger loss is work that is now done twice.
     ),
     Restructuring(
         "pack-carries",
