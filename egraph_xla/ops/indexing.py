@@ -117,6 +117,10 @@ def _indexed_label(spec: str) -> str:
     return label
 
 
+def indexed_axis(spec: str) -> int:
+    return spec.index(_indexed_label(spec))
+
+
 def _coordinates(shape: Shape, indices: Array, spec: str) -> tuple[Array, ...]:
     """For each element of a gather's result, where it lies in the operand."""
     operand, index_labels, result = einsum.parse(spec)
@@ -171,7 +175,7 @@ def _read_by_labels(
 def _index_numbers(spec: str) -> tuple[Any, ...]:
     """The dimension numbers of a gather or a scatter, which list the same things in the same order."""
     operand, indices, result = einsum.parse(spec)
-    indexed, batch = [operand.index(_indexed_label(spec))], einsum.among(operand, indices)
+    indexed, batch = [indexed_axis(spec)], einsum.among(operand, indices)
     offsets = sorted(einsum.positions(einsum.without(result, indices), result))
     return offsets, indexed, einsum.positions(batch, operand), einsum.positions(batch, indices), indexed, len(indices)
 
@@ -200,7 +204,7 @@ class Gather(Op):
         return x.with_shape(sizes[label] for label in einsum.parse(spec)[2])
 
     def value(self, x: Array, indices: Array, spec: str) -> Array:
-        length = x.shape[spec.index(_indexed_label(spec))]
+        length = x.shape[indexed_axis(spec)]
         return x[_coordinates(x.shape, _clamped(indices, length - 1), spec)]
 
     def work(self, result: TensorType, x: TensorType, indices: TensorType, spec: str) -> Work:
@@ -221,10 +225,7 @@ class Gather(Op):
         paired = dict(zip(numbers.start_indices_batching_dims, numbers.operand_batching_dims, strict=True))
         indices, spec = _read_by_labels(site, indices, indexed, paired, window, numbers.index_vector_dim)
         rows = site.add(self.name, [site.args[0], indices], spec)
-        if collapsed:
-            return rows
-        need(site.type_of(rows).size == site.type.size)
-        return site.add("Reshape", [rows], site.type.shape)
+        return rows if collapsed else site.add("Reshape", [rows], site.type.shape)
 
     def write(self, out: Emitter, x: Value, indices: Value, spec: str) -> Value:
         (operand, index_labels, result), natural = einsum.parse(spec), _natural_order(spec)
@@ -304,7 +305,7 @@ class ScatterAdd(Op):
         return x
 
     def value(self, x: Array, indices: Array, updates: Array, spec: str) -> Array:
-        axis = spec.index(_indexed_label(spec))
+        axis = indexed_axis(spec)
         places = _coordinates(x.shape, widened(indices).astype(np.int64), spec)
         inside = (places[axis] >= 0) & (places[axis] < x.shape[axis])
         result = accumulator(x)
@@ -387,7 +388,7 @@ class ScatterEach(Op):
         return x
 
     def value(self, x: Array, indices: Array, updates: Array, spec: str) -> Array:
-        axis, result = spec.index(_indexed_label(spec)), x.copy()
+        axis, result = indexed_axis(spec), x.copy()
         places = _coordinates(x.shape, widened(indices).astype(np.int64), spec)
         inside = (places[axis] >= 0) & (places[axis] < x.shape[axis])
         result[tuple(place[inside] for place in places)] = updates[inside]

@@ -9,6 +9,7 @@ from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import integer_range, is_inexact, is_integer
 from egraph_xla.ir.graph import STRUCTURAL, Graph, Node
 from egraph_xla.ops import OPS
+from egraph_xla.ops.indexing import indexed_axis
 from egraph_xla.restructuring.batching import slab
 from egraph_xla.restructuring.loops import Loop, Replacement, with_loops_changed
 
@@ -118,13 +119,17 @@ class _Lockstep:
         node = self._nodes[index]
         if node.op == "Select":
             return self._editor.copy(node, [node.args[0], self._when_running(node.args[1], mask.axis), node.args[2]])
-        labels, (lane,), row_labels = einsum.parse(node.attrs[0])
+        _, (lane,), row_labels = einsum.parse(node.attrs[0])
         rows = self._when_running(node.args[2], row_labels.index(lane))
         start = self._scalar(self._nodes[node.args[1]].args[1])
         if start is None or not node.type.size:
             return self._editor.copy(node, [*node.args[:2], rows])
-        editor, (indexed,) = self._editor, einsum.without(labels, row_labels)
-        axis, type, editor.origin = labels.index(indexed), editor.type_of(start), node.origin
+        return self._written(node, rows, start, mask)
+
+    def _written(self, node: Node, rows: int, start: int, mask: _Masked) -> int:
+        """The scatter `node` as one update."""
+        editor, (labels, _, row_labels) = self._editor, einsum.parse(node.attrs[0])
+        axis, type, editor.origin = indexed_axis(node.attrs[0]), editor.type_of(start), node.origin
         # A scatter drops what is out of range, where an update would clamp it.
         last = min(node.type.shape[axis] - 1, integer_range(type.dtype)[1])
         bounds = [editor.make("Compare", [start, editor.splat(n, type)], how) for n, how in ((0, "GE"), (last, "LE"))]
@@ -132,7 +137,7 @@ class _Lockstep:
         kept = editor.make("DynamicSlice", [node.args[0], start], axis, 1)
         shape = editor.type_of(kept).shape
         written = editor.broadcast(editor.make("And", [mask.running, in_range]), [mask.axis], shape)
-        order = tuple(row_labels.index(label) for label in labels if label != indexed)
+        order = einsum.positions(einsum.among(labels, row_labels), row_labels)
         new = editor.reshape(editor.make("Transpose", [rows], order), shape)
         part = editor.make("Select", [written, new, kept])
         return editor.make("DynamicUpdateSlice", [node.args[0], part, start], axis)
@@ -153,8 +158,8 @@ class _Lockstep:
 
     def _sliced(self, gather: Node, table: int, start: int) -> int:
         editor, (labels, _, result) = self._editor, einsum.parse(gather.attrs[0])
-        (indexed,), editor.origin = einsum.without(labels, result), gather.origin
-        axis, rest = labels.index(indexed), einsum.without(labels, [indexed])
+        axis, editor.origin = indexed_axis(gather.attrs[0]), gather.origin
         row = editor.index(editor.make("DynamicSlice", [table, start], axis, 1), axis, 0)
-        ordered = editor.make("Transpose", [row], tuple(rest.index(label) for label in result if label in rest))
-        return editor.broadcast(ordered, (at for at, label in enumerate(result) if label in rest), gather.type.shape)
+        have, want = einsum.among(labels, result), einsum.among(result, labels)
+        ordered = editor.make("Transpose", [row], einsum.positions(want, have))
+        return editor.broadcast(ordered, einsum.positions(want, result), gather.type.shape)
