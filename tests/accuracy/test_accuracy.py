@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from egraph_xla.language import library
-from tests.accuracy.judge import QUICK, compare, judge
+from tests.accuracy.judge import FULL, QUICK, compare, judge
 from tests.support import write_rule
 
 # Between them these reach every rule of the standard tier, and every kind of input.
@@ -28,6 +28,12 @@ def test_every_standard_rule_is_as_accurate_as_jax_jit():
     assert [fault for verdict in verdicts for fault in verdict.faults] == []
     standard = {rule.name for rule in library.select("standard") if rule.tier == "standard"}
     assert standard - set().union(*(verdict.rules for verdict in verdicts)) == set()
+
+
+def test_an_outer_product_of_extreme_factors_does_not_underflow():
+    verdict = judge("outer product", FULL)  # it draws magnitudes of 2e30, 9e-31 and 7e-34
+    assert verdict.faults == []
+    assert "dot-of-outer-product" in verdict.rules
 
 
 def test_a_rule_that_overflows_is_found_although_it_costs_more(tmp_path):
