@@ -1,6 +1,6 @@
 """Writes modelled ops as MLIR, at the current insertion point and location. Each op's record says how."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -68,6 +68,17 @@ class Emitter:
             with ir.InsertionPoint(block):
                 stablehlo.ReturnOp(list(body(*block.arguments)))
         return tuple(op.results) if type.parts else op.result
+
+    def loop(self, trips: int, starts: Sequence[Value], body: Callable[..., Sequence[Value]]) -> Sequence[Value]:
+        carries = [self.scalar(0, "s32"), *starts]
+        types = [carry.type for carry in carries]
+        op = ir.Operation.create("stablehlo.while", types, carries, regions=2)
+        test, step = (region.blocks.append(*types) for region in op.regions)
+        with ir.InsertionPoint(test):
+            stablehlo.ReturnOp([self.emit("Compare", [test.arguments[0], self.scalar(trips, "s32")], "LT")])
+        with ir.InsertionPoint(step):
+            stablehlo.ReturnOp([self.emit("Add", [step.arguments[0], self.scalar(1, "s32")]), *body(*step.arguments)])
+        return list(op.results)[1:]
 
     def scalar(self, value: Number, dtype: str) -> Value:
         return self.constant(Literal.splat(value, TensorType(dtype, ())))

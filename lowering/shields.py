@@ -18,7 +18,7 @@ from egraph_xla.ops import OPS, Trait, infer, ops_with
 _MOVED_ASIDE = (*ops_with(Trait.LAYOUT), CAPTURE)  # by XLA, on the way to a match
 _KEEPING_BROADCASTS = (*ops_with(Trait.VIEW), "DynamicSlice", CAPTURE)
 _PICKING = (*ops_with(Trait.PICKS), CAPTURE)
-_OPEN_ROUNDING = ops_with(Trait.ACCUMULATES | Trait.APPROXIMATE)
+_OPEN_ROUNDING = ops_with(Trait.ACCUMULATES | Trait.APPROXIMATE | Trait.BACKWARD_STABLE)
 _POWERS = ops_with(Trait.POWER)
 # For an op and the position of an operand, the ops that XLA merges it with. Seen on jax 0.10.2 and 0.12.2.
 _MERGED: dict[tuple[str, int], Collection[str]] = {

@@ -73,8 +73,8 @@ def updates_to_store(graph: Graph) -> dict[int, int]:
     for index, node in enumerate(nodes):
         is_scatter = node.op == OPAQUE and (node.attrs[1].name, node.attrs[1].operands) == ("stablehlo.scatter", 3)
         is_update = node.op == OPAQUE and node.attrs[1].name == "stablehlo.dynamic_update_slice"
-        is_scatter |= node.op in ("ScatterAdd", "ScatterEach")
-        at = 2 if is_scatter else 1 if is_update or node.op == "DynamicUpdateSlice" else 0
+        is_scatter |= node.op in ("Scatter", "ScatterAdd", "ScatterBlocks", "ScatterEach")
+        at = 2 if is_scatter else 1 if is_update or node.op in ("DynamicUpdateSlice", "DynamicUpdateBlock") else 0
         if at and (index in reshaped or nodes[node.args[0]].op in _FREE_IN_MEMORY):
             found |= {index: at} if _reads(nodes, node.args[at], behind(nodes, node.args[0], _FREE_IN_MEMORY)) else {}
     return found

@@ -15,12 +15,14 @@ from egraph_xla.ir.dtypes import DTYPES, float_info, is_inexact
 from egraph_xla.ir.types import Array, type_of
 from egraph_xla.language.terms import Term
 from egraph_xla.ops import OPS, Trait, evaluate
+from egraph_xla.ops.scatters import SET
 
 Leaves = Callable[[Term], Array]
 
 _NOISY_RUNS = 16  # at most; in a few, two errors can cancel each time for one of many elements
 _SLACK = 16
 _HEADROOM, _LARGEST_IN_FAST = 1e7, 1e3
+_NEVER_ROUNDING = ("Maximum", "Minimum", SET)
 _OPEN_IN_TIER = {"exact": Trait.NONE, "standard": Trait.PRODUCT, "fast": Trait.ELEMENTWISE}
 
 
@@ -31,11 +33,17 @@ class Disagreement(NamedTuple):
 
 
 def accumulates(term: Term) -> bool:
-    rounds = Trait.ACCUMULATES in OPS[term.op].traits and not ("Maximum" in term.attrs or "Minimum" in term.attrs)
+    rounds = Trait.ACCUMULATES in OPS[term.op].traits and not any(own in term.attrs for own in _NEVER_ROUNDING)
     return rounds and is_inexact(term.type.dtype)
 
 
+def _solves(term: Term) -> bool:
+    return Trait.BACKWARD_STABLE in OPS[term.op].traits
+
+
 def is_noisy(term: Term, tier: str) -> bool:
+    if _solves(term):
+        return True
     if not is_inexact(term.type.dtype):
         return False
     if accumulates(term) or Trait.APPROXIMATE in OPS[term.op].traits:
@@ -60,10 +68,21 @@ def values_within(
     values: dict[Term, Array] = {}
     for part in term.new_parts(set()):
         operands = [values[arg] if arg.op else leaves(arg) for arg in part.args]
+        if random and part in noisy and _solves(part):
+            operands = [_nearby(operand, random) for operand in operands]
         values[part] = evaluate(part.op, operands, part.attrs)
-        if random and part in noisy:
+        if random and part in noisy and not _solves(part):
             values[part] = _perturbed(part, operands, values[part], random)
     return values
+
+
+def _errors(like: Array, random: np.random.Generator) -> Array:
+    epsilon = float(float_info(type_of(like).dtype).eps)
+    return np.asarray(epsilon * random.uniform(1, 3, like.shape) * np.sign(random.random(like.shape) - 0.5))
+
+
+def _nearby(x: Array, random: np.random.Generator) -> Array:
+    return (_wide(x) * (1 + _errors(x, random))).astype(x.dtype) if is_inexact(type_of(x).dtype) else x
 
 
 def _perturbed(part: Term, operands: Sequence[Array], value: Array, random: np.random.Generator) -> Array:
@@ -76,14 +95,22 @@ def _perturbed(part: Term, operands: Sequence[Array], value: Array, random: np.r
         reach = float_info("f32" if info.bits < 32 else part.type.dtype)
         open_ended = np.isfinite(size) & (size > float(reach.max))
         if "Multiply" in part.attrs:
-            factors = np.where(np.isfinite(sizes := abs(_wide(operands[0]))) & (sizes > 0), sizes, 1)
-            most, least = (evaluate(part.op, [side(factors, 1)], part.attrs) for side in (np.maximum, np.minimum))
+            most, least = (
+                evaluate(part.op, [_factors(x, side) for x in operands], part.attrs) for side in (np.maximum, np.minimum)
+            )
             open_ended = (most > float(reach.max)) | (least < float(reach.smallest_normal))
-    error = float(info.eps) * random.uniform(1, 3, value.shape) * np.sign(random.random(value.shape) - 0.5)
+    error = _errors(value, random)
     moved = wide + np.where(np.isfinite(size), size, 0) * error
     if accumulates(part):  # the sign of a sum that is zero is free
         moved = np.where(moved == 0, np.copysign(0, error), moved)
     return np.where(open_ended, np.where(np.isnan(wide), 0, np.nan), moved).astype(value.dtype)
+
+
+def _factors(operand: Array, side: np.ufunc) -> Array:
+    """The sizes on one side of 1. Indices stay as they are."""
+    if not is_inexact(type_of(operand).dtype):
+        return operand
+    return np.asarray(side(np.where(np.isfinite(sizes := abs(_wide(operand))) & (sizes > 0), sizes, 1), 1))
 
 
 def identical(a: Array, b: Array) -> Array:
@@ -123,6 +150,8 @@ def disagreement(left: Term, right: Term, leaves: Leaves, tier: str, finite_inpu
     computes = any(is_noisy(part, tier) or part.op in ("Add", "Subtract") for part in parts)
     if tier == "fast" or (tier == "standard" and computes and not finite_inputs):
         wrong &= np.isfinite(want) & (finite_inputs or tier != "fast")
+    if any(map(_solves, parts)) and tier != "exact" and not np.isfinite(got).all():
+        wrong &= np.isfinite(want).all()  # of a singular system, it is only promised that some result is not finite
     noisy = {part for part in parts if is_noisy(part, tier)}
     noisy -= set() if tier == "fast" else set(right.new_parts(set()))
     if tier == "standard" and noisy == {left} and Trait.APPROXIMATE in OPS[left.op].traits:
@@ -134,6 +163,8 @@ def disagreement(left: Term, right: Term, leaves: Leaves, tier: str, finite_inpu
             break
         run = _wide(value_of(left, leaves, noisy, random))
         stray = np.where(identical(run, want), 0, np.nan_to_num(abs(run - want), nan=np.inf))
+        if any(map(_solves, parts)) and inexact and _SLACK * stray.max() > abs(want).max():
+            return None  # the system is singular to working precision, so no digit is right on either side
         allowed = _SLACK * stray + (_least_allowed(want, left.type.dtype, tier) if inexact else 0)
         wrong &= ~((stray > 1e300) | ((allowed > 0) & (abs(want - got) <= allowed)))
     return Disagreement(np.asarray(wrong), expected, actual) if wrong.any() else None

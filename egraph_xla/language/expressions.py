@@ -17,13 +17,14 @@ from egraph_xla.ops import OPS, ShapeError
 from egraph_xla.ops.dots import PRECISIONS
 from egraph_xla.ops.elementwise import COMPARISONS
 from egraph_xla.ops.fourier import TRANSFORMS
+from egraph_xla.ops.scatters import SET
 
 Bindings = dict[str, Any]
 Evaluator = Callable[[Bindings], Any]
 Binder = Callable[[Bindings, Any], None]  # raises Reject if the value does not fit
 
 # Bare words that stand for themselves.
-WORDS = frozenset({*DTYPES, *OPS, *COMPARISONS, *PRECISIONS, *TRANSFORMS})
+WORDS = frozenset({*DTYPES, *OPS, *COMPARISONS, *PRECISIONS, *TRANSFORMS, SET})
 # For each named field: the attribute that has it, its place there, and that attribute's length.
 FIELDS = {
     name.replace("_", "-"): (attribute, at, len(record._fields))

@@ -171,10 +171,10 @@ def _index_bound(graphs: Sequence[Graph]) -> int:
     lengths = []
     for graph in graphs:
         for node in graph.nodes:
-            if node.op in ("Gather", "ScatterAdd", "ScatterEach"):
+            if node.op in ("Gather", "Scatter", "ScatterAdd", "ScatterEach"):
                 labels, result = node.attrs[0].split(",")[0], node.attrs[0].split("->")[1]
                 shape = graph.nodes[node.args[0]].type.shape
                 lengths += [size for label, size in zip(labels, shape, strict=True) if label not in result]
-            elif node.op == "GatherPoints":
+            elif node.op in ("GatherPoints", "GatherBlocks", "ScatterBlocks"):
                 lengths.append(max(graph.nodes[node.args[0]].type.shape))
     return max(1, min(lengths, default=_DEFAULT_INDEX_BOUND))

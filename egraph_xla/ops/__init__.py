@@ -1,13 +1,18 @@
 """Every modelled op, each as one record. Nothing here imports JAX."""
 
 from egraph_xla.ops import (  # noqa: F401
+    blocks,
     convolution,
     dots,
+    dynamic_slices,
     elementwise,
     fourier,
-    indexing,
+    gathers,
+    linear_algebra,
     movement,
     reduction,
+    scatters,
+    searching,
     sorting,
     storage,
     windows,

@@ -34,6 +34,7 @@ class Trait(Flag):
     # How it rounds.
     ACCUMULATES = auto()  # in an order that is free
     APPROXIMATE = auto()
+    BACKWARD_STABLE = auto()  # its result is right for operands that are a few roundings off
     PRODUCT = auto()  # the standard tier may regroup it
     POWER = auto()  # of its operand or to it
     KEEPS_PAYLOAD = auto()  # of a NaN

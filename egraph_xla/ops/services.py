@@ -52,6 +52,11 @@ class Site(Protocol):
 
     def text(self, name: str) -> str: ...
 
+    def pure_target(self) -> str:
+        """What a custom call calls, if that is a library's routine without effects."""
+
+    def call_config(self) -> str: ...
+
     def padding(self, rank: int) -> tuple[Shape, Shape]: ...
 
     def numbers(self, kind: str, name: str) -> Any:
@@ -95,6 +100,9 @@ class Emitter(Protocol):
 
     def emit(self, op: str, operands: Sequence[Value], *attrs: Any) -> Value:
         """Another modelled op."""
+
+    def loop(self, trips: int, starts: Sequence[Value], body: Callable[..., Sequence[Value]]) -> Sequence[Value]:
+        """The carries at the end. `body` takes the number of the step, and then the carries."""
 
     def scalar(self, value: Number, dtype: str) -> Value: ...
 

@@ -14,6 +14,7 @@ from egraph_xla.ops.values import widened
 from egraph_xla.ops.work import Work
 
 _PER_VALUE = 0.2  # what each array that moves with the keys adds to a sort
+_OF_INTEGERS, _OF_INTEGERS_ALONE = 0.6, 0.15  # against floats; alone, they need no comparator
 
 
 def _require_order(x: TensorType, axis: int) -> None:
@@ -33,6 +34,24 @@ def _in_total_order(out: Emitter, x: Value) -> Value:
     return out.emit("Select", [out.emit("Compare", [bits, zero], "LT"), out.emit("Xor", [bits, top]), bits])
 
 
+def write_comparison(out: Emitter, a: Value, b: Value, direction: str) -> Value:
+    """In the order of `Sort`, as JAX writes it."""
+    type = out.type_of(a)
+    if not is_float(type.dtype):
+        return out.emit("Compare", [a, b], direction)
+
+    def key(x: Value) -> Value:
+        zero, nan = (out.emit("Constant", [], Literal.splat(value, type)) for value in (0, math.nan))
+        unsigned = out.emit("Select", [out.emit("Compare", [x, zero], "EQ"), zero, x])
+        return out.emit("Select", [out.emit("Compare", [x, x], "NE"), nan, unsigned])
+
+    order: dict[str, Any] = {
+        "comparison_direction": f"#stablehlo<comparison_direction {direction}>",
+        "compare_type": "#stablehlo<comparison_type TOTALORDER>",
+    }
+    return out.create("stablehlo.compare", [key(a), key(b)], TensorType("pred", type.shape), **order)
+
+
 class _Sorting(Op):
     """What the three forms of `stablehlo.sort` share: the order of NumPy, by the first operand."""
 
@@ -40,7 +59,8 @@ class _Sorting(Op):
     mlir, reads, frequency = "stablehlo.sort", "dimension is_stable", 0.5
 
     def work(self, result: TensorType, x: TensorType, *rest: Any) -> Work:
-        return _sorting_work(x, *rest)
+        weight = 1 if is_float(x.dtype) else _OF_INTEGERS if self.name == "ArgSort" else _OF_INTEGERS_ALONE
+        return _sorting_work(x, *rest, weight)
 
     def example(self, draw: Draw, x: Any) -> Any:
         return OPS["Slice"].example(draw, draw.make(self.name, x, draw.axis(x)))
@@ -60,23 +80,8 @@ class _Sorting(Op):
     @staticmethod
     def write_sort(out: Emitter, operands: Sequence[Value], axis: int, stable: bool = True) -> tuple[Value, ...]:
         types = [out.type_of(operand) for operand in operands]
-        dtype = types[0].dtype
-
-        def key(x: Value) -> Value:
-            zero = out.scalar(0, dtype)
-            unsigned = out.emit("Select", [out.emit("Compare", [x, zero], "EQ"), zero, x])
-            return out.emit("Select", [out.emit("Compare", [x, x], "NE"), out.scalar(math.nan, dtype), unsigned])
-
-        def before(a: Value, b: Value, *_: Value) -> list[Value]:
-            if not is_float(dtype):
-                return [out.emit("Compare", [a, b], "LT")]
-            order: dict[str, Any] = {
-                "comparison_direction": "#stablehlo<comparison_direction LT>",
-                "compare_type": "#stablehlo<comparison_type TOTALORDER>",
-            }
-            return [out.create("stablehlo.compare", [key(a), key(b)], TensorType("pred", ()), **order)]
-
-        regions = [Region([type.dtype for type in types for _ in range(2)], before)]
+        dtypes = [type.dtype for type in types for _ in range(2)]
+        regions = [Region(dtypes, lambda a, b, *_: [write_comparison(out, a, b, "LT")])]
         return tuple(
             out.create(
                 "stablehlo.sort", operands, TensorType.of_parts(*types), regions, dimension=axis, is_stable=stable

@@ -29,3 +29,7 @@ def accumulator(array: Array) -> Array:
     array = widened(array)
     wider = {"f4": np.float64, "f8": np.longdouble, "c8": np.complex128, "c16": np.clongdouble}
     return array.astype(wider.get(array.dtype.str[1:], array.dtype), order="C")
+
+
+def clamped(indices: Array, last: int) -> Array:
+    return np.asarray(np.clip(widened(indices).astype(np.float64), 0, last)).astype(np.int64)

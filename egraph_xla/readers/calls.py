@@ -1,11 +1,13 @@
-"""Which calls can be inlined, and the limits on what inlining may produce."""
+"""Which calls are pure, which can be inlined, and the limits on what inlining may produce."""
 
 from typing import Any, NamedTuple
 
 from jaxlib.mlir import ir
 
 from egraph_xla.errors import OptimizationError
+from egraph_xla.mlir.attributes import HINTS
 from egraph_xla.mlir.program import KEPT_APART
+from egraph_xla.ops.libraries import CALL_ATTRIBUTES, PURE_TARGETS
 from egraph_xla.system.limits import MAX_NESTING, MAX_OPS
 
 _NOT_INLINED = {"no_inline", "execution_thread", KEPT_APART}
@@ -19,6 +21,22 @@ def check_nesting(depth: int) -> None:
 def check_size(ops: int) -> None:
     if ops > MAX_OPS:
         raise OptimizationError(f"the program has more than {MAX_OPS:,} ops once its calls are inlined")
+
+
+def pure_target(op: Any) -> str:
+    """The library routine that a custom call calls, if it does no more than that."""
+    if op.name != "stablehlo.custom_call" or not set(op.attributes) - HINTS <= set(CALL_ATTRIBUTES.split()):
+        return ""
+    has_effect = "has_side_effect" in op.attributes and op.attributes["has_side_effect"].value
+    has_effect = has_effect or ("called_computations" in op.attributes and len(op.attributes["called_computations"]))
+    own = op.attributes["mhlo.frontend_attributes"] if "mhlo.frontend_attributes" in op.attributes else ()
+    is_annotated = any(entry.name not in ("num_batch_dims", "xla.sdy.sharding_rule") for entry in own)
+    target: str = op.attributes["call_target_name"].value
+    return target if PURE_TARGETS.fullmatch(target) and not (has_effect or is_annotated) else ""
+
+
+def call_config(op: Any) -> str:
+    return "".join(str(op.attributes[name]) for name in op.attributes if name.endswith("backend_config"))
 
 
 class Callee(NamedTuple):

@@ -1,5 +1,6 @@
 """An MLIR function as a graph, with its calls inlined. The MLIR is not changed."""
 
+import contextlib
 import math
 import re
 import time
@@ -27,7 +28,11 @@ from egraph_xla.ir.graph import (
 from egraph_xla.ir.types import UNMODELLED
 from egraph_xla.mlir import attributes
 from egraph_xla.mlir.locations import Origin
-from egraph_xla.readers.calls import Callees, check_nesting, check_size
+from egraph_xla.ops import ShapeError
+from egraph_xla.ops.services import Unmodelled
+from egraph_xla.readers import bisection, factorizations
+from egraph_xla.readers.calls import Callees, check_nesting, check_size, pure_target
+from egraph_xla.readers.idioms import Idioms
 from egraph_xla.readers.loops import count_trips
 from egraph_xla.readers.site import Site
 
@@ -36,6 +41,14 @@ _EFFECTFUL = re.compile(
     r"(?!stablehlo\.|chlo\.).*|stablehlo\.(custom_call|composite|infeed|outfeed|send|recv|rng|after_all"
     r"|async_.*|all_.*|collective_.*|reduce_scatter|cross-replica-sum)"
 )
+# By the last of the ops that stand for one.
+_IDIOMS = {
+    "Select": (factorizations.cholesky, factorizations.checked_lu_factors),
+    "Subtract": (factorizations.lu_swaps,),
+    "TriangularSolve": (factorizations.lu_solve,),
+    "Gather": (factorizations.transposed_lu_solve,),
+    RESULT: (factorizations.lu_factors, factorizations.lu_order, bisection.search),
+}
 
 
 @dataclass
@@ -68,6 +81,8 @@ class _Reader:
         self._node_scopes: list[int] = []
         self._type_of = cache(attributes.tensor_type)
         self._depth = 0
+        self._idioms = Idioms(self.builder, self.origins)
+        self._pure_calls: dict[tuple[Any, ...], list[int]] = {}
 
     def parameters(self, block: Any, scope: int) -> list[int]:
         return [
@@ -86,9 +101,15 @@ class _Reader:
         for op in body:
             args = [self._captured(values[operand], place) for operand in op.operands]
             results = self._read_op(op, args, values, place, calls)
-            values.update(zip(reversed(op.results), reversed(results), strict=False))
+            values.update(zip(reversed(op.results), map(self._raised, reversed(results)), strict=False))
         self._depth -= 1
         return [self._captured(values[operand], place) for operand in terminator.operands]
+
+    def _raised(self, index: int) -> int:
+        for recognise in _IDIOMS.get(self.builder.nodes[index].op, ()):
+            with contextlib.suppress(Unmodelled, ShapeError):
+                return recognise(self._idioms, index)
+        return index
 
     def _scope_of(self, index: int) -> int:
         for node in self.builder.nodes[len(self._node_scopes) : index + 1]:
@@ -126,9 +147,25 @@ class _Reader:
             results = Site(op, args, types, self.builder, len(self.origins) - 1).read(attribute_names)
             if results:
                 return results
+        if pure_target(op):
+            return self._read_pure_call(op, args, place)
         return self._read_opaque(
             op, args, values, place, calls, plain_loop=name == "stablehlo.while" and not attribute_names
         )
+
+    def _read_pure_call(self, op: Any, args: list[int], place: _Place) -> list[int]:
+        """Like a modelled op, it is shared, and runs in the outermost scope that has its operands."""
+        scope = innermost([place.fence, *map(self._scope_of, args)])
+        key = (scope, *args, *attributes.dict_of(op).items(), *(result.type for result in op.results))
+        if key not in self._pure_calls:
+            origin = len(self.origins) - 1
+            description = OpaqueOp(op.name, origin, len(args), ())
+            call = self.builder.add(Node(OPAQUE, tuple(args), (scope, description), UNMODELLED, origin))
+            self._pure_calls[key] = [
+                self.builder.add(Node(RESULT, (call,), (scope, at), self._type_of(result.type), origin))
+                for at, result in enumerate(op.results)
+            ]
+        return self._pure_calls[key]
 
     def _read_opaque(
         self, op: Any, args: list[int], values: dict[Any, int], place: _Place, calls: tuple[Any, ...], plain_loop: bool
@@ -152,11 +189,10 @@ class _Reader:
             effects += inner.effects[-1:]
             effectful = effectful or bool(inner.effects)
         if op.name == "stablehlo.while":
-            trips = count_trips(self.builder.nodes, args, *yields)
+            trips = count_trips(self.builder.nodes, args, [scope for scope, _ in regions], *yields)
+            weight = _ASSUMED_TRIPS if trips is None else float(max(1, trips))
             for scope, _ in regions:
-                self.scopes[scope] = self.scopes[scope]._replace(
-                    trips=trips or _ASSUMED_TRIPS, depends_on_data=not trips
-                )
+                self.scopes[scope] = self.scopes[scope]._replace(trips=weight, depends_on_data=trips is None)
         needs = (*args, *(node for part in yields for node in part), *(effects if effectful else ()))
         description = OpaqueOp(op.name, origin, len(args), tuple(regions))
         opaque = self.builder.add(Node(OPAQUE, needs, (place.scope, description), UNMODELLED, origin))

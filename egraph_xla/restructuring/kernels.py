@@ -10,7 +10,7 @@ from egraph_xla.restructuring.loops import is_plain_loop
 # Such a kernel runs on one thread, and without XLA's libraries.
 _LARGEST_VALUE, _LARGEST_PRODUCT = 2048, 4096  # elements, and multiplications
 _FEWEST_RUNS = 64
-_REFUSED = ops_with(Trait.LIBRARY) | {"ScatterAdd", "ScatterEach", "SelectAndScatter"}
+_REFUSED = ops_with(Trait.LIBRARY) | {"Scatter", "ScatterAdd", "ScatterBlocks", "ScatterEach", "SelectAndScatter"}
 _ACCEPTED_OPAQUE = {
     WHILE,
     *(f"stablehlo.{name}" for name in ["dynamic_slice", "dynamic_update_slice", "gather", "reduce"]),
@@ -43,5 +43,5 @@ def _fits(graph: Graph, node: Node) -> bool:
         )
     if node.op in STRUCTURAL:
         return True
-    looped = operands[1] if node.op == "DynamicUpdateSlice" else operands[0] if node.op == "Reduce" else node.type
+    looped = operands[1] if node.op.startswith("DynamicUpdate") else operands[0] if node.op == "Reduce" else node.type
     return node.op not in _REFUSED and looped.size <= _LARGEST_VALUE

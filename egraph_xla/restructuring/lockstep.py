@@ -9,7 +9,7 @@ from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import integer_range, is_inexact, is_integer
 from egraph_xla.ir.graph import STRUCTURAL, Graph, Node
 from egraph_xla.ops import OPS
-from egraph_xla.ops.indexing import indexed_axis
+from egraph_xla.ops.gathers import indexed_axis
 from egraph_xla.restructuring.batching import slab
 from egraph_xla.restructuring.loops import Loop, Replacement, with_loops_changed
 

@@ -1,6 +1,17 @@
 """The pure functions that rules can call. Their docstrings are the reference in `rules/README.md`."""
 
-from egraph_xla.language.helpers import builders, constants, contractions, factors, lists, scales, shapes  # noqa: F401
+from egraph_xla.language.helpers import (  # noqa: F401
+    blocks,
+    builders,
+    constants,
+    contractions,
+    factors,
+    known,
+    lists,
+    scales,
+    shapes,
+    sparsity,
+)
 from egraph_xla.language.helpers.registry import HELPERS
 
 __all__ = ["HELPERS"]

@@ -9,8 +9,10 @@ from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.ir.types import Number, Shape
 from egraph_xla.language.helpers.registry import helper
 from egraph_xla.language.terms import Operator, Term, make, make_elementwise
+from egraph_xla.ops import OPS
 
 Labels = tuple[Hashable, ...]
+_STACK_DEPTH = 4  # how many elementwise ops `parts` looks through
 
 
 @helper()
@@ -120,6 +122,31 @@ def index(x: Term, axes: Shape, at: Shape) -> Term:
     ones = (1,) * len(axes)
     part = slice_axes(x, tuple(range(x.type.rank)), axes, at, ones, ones)
     return reshape(part, tuple([size for axis, size in enumerate(x.type.shape) if axis not in axes]))
+
+
+@helper()
+def parts(x: Term, axis: int) -> tuple[Term, ...]:
+    """`x` at each index of `axis`. What is computed from a stack is computed from its parts."""
+    return tuple(_part(x, axis, at) for at in range(x.type.shape[axis]))
+
+
+def _is_of_a_stack(x: Term, axis: int, depth: int = _STACK_DEPTH) -> bool:
+    made = x.made
+    if made.op and OPS[made.op].elementwise:
+        return depth > 0 and any(_is_of_a_stack(arg, axis, depth - 1) for arg in made.args)
+    return (made.op, made.attrs) == ("Concatenate", (axis,))
+
+
+def _part(x: Term, axis: int, at: int) -> Term:
+    made = x.made
+    if made.op == "Concatenate" and made.attrs == (axis,):
+        seam = made.args[0].type.shape[axis]
+        return _part(made.args[at >= seam], axis, at - seam * (at >= seam))
+    return (
+        make(made.op, *(_part(arg, axis, at) for arg in made.args), *made.attrs)
+        if _is_of_a_stack(x, axis)
+        else index(x, (axis,), (at,))
+    )
 
 
 @helper()

@@ -1,0 +1,210 @@
+"""Recognises JAX's Cholesky and LU factorizations, and its solves, in the calls and the ops around them."""
+
+import numpy as np
+
+from egraph_xla.ir import einsum
+from egraph_xla.ir.graph import STRUCTURAL
+from egraph_xla.ir.types import Array, TensorType
+from egraph_xla.ops import Trait, evaluate, ops_with
+from egraph_xla.ops.gathers import indexed_axis
+from egraph_xla.ops.libraries import CUSOLVER, LAPACK, STABLEHLO, target_of
+from egraph_xla.ops.movement import broadcast
+from egraph_xla.ops.services import need
+from egraph_xla.readers.calls import call_config, pure_target
+from egraph_xla.readers.idioms import Formula, Idioms, Loop
+
+_REARRANGING = ops_with(Trait.LAYOUT) | {"BroadcastInDim"}
+
+
+def _library(graph: Idioms, result: int, position: int, routine: str) -> str:
+    """The library whose `routine` gives a node as this one of its results."""
+    target, (a, *others) = pure_target(graph.source(result, position)), graph.operands(result) or (result,)
+    library = LAPACK if target.startswith(LAPACK) else CUSOLVER
+    need(target == target_of(routine, graph.nodes[a].type.dtype, library) and not others)
+    return library
+
+
+def _tested_status(graph: Idioms, index: int, direction: str) -> int:
+    """What a select compares with 0, for each matrix, to give NaN where that fails."""
+    node = graph.nodes[index]
+    need(graph.number(node.args[2]) != graph.number(node.args[2]))
+    test = graph.nodes[node.args[0]]
+    while test.op == "BroadcastInDim" and test.attrs[0] == tuple(range(len(test.attrs[0]))):
+        test = graph.nodes[test.args[0]]
+    need((test.op, test.attrs) == ("Compare", (direction,)) and graph.number(test.args[1]) == 0)
+    return test.args[0]
+
+
+def _computed(graph: Idioms, index: int, depth: int = 6) -> Array:
+    node = graph.nodes[index]
+    need(depth and node.op not in STRUCTURAL)
+    return np.asarray(evaluate(node.op, [_computed(graph, arg, depth - 1) for arg in node.args], node.attrs))
+
+
+def cholesky(graph: Idioms, index: int) -> int:
+    """A library leaves the upper triangle open, so the select that clears it belongs to the factorization."""
+    mask, factor, zero = graph.nodes[index].args
+    need(repr(graph.number(zero)) == "0")
+    if graph.nodes[factor].op == "Select":
+        status, factor = _tested_status(graph, factor, "EQ"), graph.nodes[factor].args[1]
+        library = _library(graph, factor, 0, "potrf")
+        need(graph.source(status, 1) == graph.source(factor, 0))
+        need(any(word in call_config(graph.source(factor, 0)) for word in ("uplo = 76", "lower = true")))
+    else:
+        source, library = graph.source(factor, 0), STABLEHLO
+        need(source.name == "stablehlo.cholesky" and list(source.attributes) == ["lower"])
+        need(source.attributes["lower"].value)
+    need((_computed(graph, mask) == np.tri(graph.nodes[index].type.shape[-1], dtype=bool)).all())
+    return graph.add("Cholesky", graph.operands(factor), library, like=factor)
+
+
+def _part_of_lu(graph: Idioms, result: int, position: int) -> int:
+    library = _library(graph, result, position, "getrf")
+    return graph.add("Part", [graph.add("Lu", graph.operands(result), library, like=result)], position, like=result)
+
+
+def lu_factors(graph: Idioms, index: int) -> int:
+    return _part_of_lu(graph, index, 0)
+
+
+def checked_lu_factors(graph: Idioms, index: int) -> int:
+    """JAX tests the status, which is negative only for an illegal call."""
+    factors = graph.nodes[index].args[1]
+    _library(graph, status := _tested_status(graph, index, "GE"), 2, "getrf")
+    need(_is_part_of_lu(graph, factors, 0) and graph.nodes[graph.nodes[factors].args[0]].args == graph.operands(status))
+    return factors
+
+
+def lu_swaps(graph: Idioms, index: int) -> int:
+    from_one, one = graph.nodes[index].args
+    need(graph.number(one) == 1)
+    return _part_of_lu(graph, from_one, 1)
+
+
+def _is_part_of_lu(graph: Idioms, index: int, position: int) -> bool:
+    node = graph.nodes[index]
+    return (node.op, node.attrs) == ("Part", (position,)) and graph.nodes[node.args[0]].op == "Lu"
+
+
+def lu_order(graph: Idioms, index: int) -> int:
+    """The swaps, applied in turn to 0, 1, 2, ...: by a kernel on a GPU, and by a loop on a CPU."""
+    type, position = graph.nodes[index].type, graph.nodes[index].attrs[1]
+    if pure_target(graph.source(index, position)) == "cu_lu_pivots_to_permutation":
+        swaps = graph.plain(graph.operands(index)[0])
+    else:
+        loop, found = graph.loop(index), set[int]()
+        order, swap = ("carry", position), ("read", "swaps", "step")
+        written = ("write", ("write", order, "step", ("read", order, swap)), swap, ("read", order, "step"))
+        need(type.rank and _accesses(graph, loop, loop.yields[position], type, found) == written and len(found) == 1)
+        need(loop.trips == type.shape[-1] and (_computed(graph, loop.starts[position]) == range(loop.trips)).all())
+        (swaps,) = found
+    need(_is_part_of_lu(graph, swaps, 1) and graph.nodes[swaps].type == type)
+    return graph.add("Part", graph.nodes[swaps].args, 2, like=swaps)
+
+
+def _accesses(graph: Idioms, loop: Loop, index: int, rows: TensorType, swaps: set[int], depth: int = 5) -> Formula:
+    """A node as reads and writes of one element in each of the `rows`. It adds the `swaps` that it meets."""
+    node = graph.nodes[index := graph.index(index)]
+    if (at := graph.carry(loop, index)) is not None:
+        steps = graph.formula(loop.yields[at], {index: "own"}) if not node.type.shape else None
+        return "step" if (graph.number(loop.starts[at]), steps) == (0, ("Add", "own", 1)) else ("carry", at)
+    if _is_part_of_lu(graph, index, 1):
+        swaps.add(index)
+        return "swaps"
+    need(depth and node.args and graph.nodes[node.args[0]].type == rows)
+    if node.op in ("DynamicSlice", "DynamicUpdateSlice"):
+        x, *update, start = node.args
+        need(graph.nodes[update[0] if update else index].type.shape == (*rows.shape[:-1], 1))
+        args = (x, start, *update)
+    else:
+        need(node.op in ("Gather", "ScatterEach") or (node.op == "Scatter" and node.attrs[1] == "Set"))
+        own, places, elements = einsum.parse(node.attrs[0])
+        need(elements == own[:-1] and places in ((), elements))
+        args = node.args
+    return ("write" if args[2:] else "read", *(_accesses(graph, loop, arg, rows, swaps, depth - 1) for arg in args))
+
+
+def _behind_rearranging(graph: Idioms, index: int) -> tuple[int, list[int]]:
+    """The node whose elements `index` has in another order, and the steps from there."""
+    steps = []
+    while (node := graph.nodes[index]).op in _REARRANGING and graph.nodes[node.args[0]].type.size == node.type.size:
+        steps.append(index)
+        index = node.args[0]
+    return index, steps[::-1]
+
+
+def _rearranged(graph: Idioms, x: int, steps: list[int]) -> int:
+    for step in steps:
+        x = graph.add(graph.nodes[step].op, [x], *graph.nodes[step].attrs, like=step)
+    return x
+
+
+def _follows(graph: Idioms, before: Array, steps: list[int], after: Array) -> bool:
+    for step in steps:
+        before = evaluate(graph.nodes[step].op, [before], graph.nodes[step].attrs)
+    return np.array_equal(before, after)
+
+
+def _numbered(shape: tuple[int, ...], axes: tuple[int, ...]) -> Array:
+    """Each element's place among those of `axes`."""
+    sizes = [shape[axis] for axis in axes]
+    return broadcast(np.arange(np.prod(sizes), dtype=np.int32).reshape(sizes), axes, shape)
+
+
+def _both_triangles(graph: Idioms, index: int, transposed: bool) -> tuple[int, int, str]:
+    """The factors, the right side and the library, of a solve with both triangles of an LU factorization."""
+    second = graph.nodes[index]
+    need(second.op == "TriangularSolve" and _is_part_of_lu(graph, graph.plain(second.args[0]), 0))
+    behind, steps = _behind_rearranging(graph, second.args[1])
+    first = graph.nodes[behind]
+    need(first.op == second.op and first.args[0] == second.args[0] and first.type == second.type)
+    triangles = ("upper", "unit lower") if transposed else ("unit lower", "upper")
+    need([own.attrs[:3] for own in (first, second)] == [(triangle, transposed, True) for triangle in triangles])
+    each = _numbered(first.type.shape, tuple(range(first.type.rank)))
+    need(_follows(graph, each, steps, each))
+    return first.args[0], first.args[1], graph.nodes[graph.nodes[graph.plain(first.args[0])].args[0]].attrs[0]
+
+
+def _is_order_of(graph: Idioms, order: int, factors: int) -> bool:
+    lu = graph.nodes[graph.plain(factors)].args
+    return _is_part_of_lu(graph, order, 2) and graph.nodes[order].args == lu
+
+
+def _with_rows(spec: str) -> einsum.Labels:
+    """The labels of a gather's operand, with the last of its indices for the indexed one."""
+    xs, places, out = einsum.parse(spec)
+    need(places)
+    return tuple(label if label in out else places[-1] for label in xs)
+
+
+def lu_solve(graph: Idioms, index: int) -> int:
+    """Rows gathered in the order of the factorization, however JAX lays them out for that, and then two solves."""
+    factors, permuted, library = _both_triangles(graph, index, transposed=False)
+    behind, steps = _behind_rearranging(graph, permuted)
+    gather, type = graph.nodes[behind], graph.nodes[index].type
+    need(gather.op == "Gather" and graph.nodes[gather.args[1]].type.shape == type.shape[:-1])
+    need(_is_order_of(graph, order := graph.index(gather.args[1]), factors))
+    (xs, places, out), axis = einsum.parse(gather.attrs[0]), indexed_axis(gather.attrs[0])
+    need(places[-1] not in xs and graph.nodes[gather.args[0]].type.shape[axis] == type.shape[-2])
+    rows = _numbered(gather.type.shape, einsum.positions(places, out))
+    need(_follows(graph, rows, steps, _numbered(type.shape, tuple(range(type.rank - 1)))))
+    unmoved = einsum.positions(_with_rows(gather.attrs[0]), out)
+    b = _rearranged(graph, graph.add("BroadcastInDim", gather.args[:1], unmoved, gather.type.shape, like=behind), steps)
+    return graph.add("LuSolve", [factors, order, b], False, library, like=index)
+
+
+def transposed_lu_solve(graph: Idioms, index: int) -> int:
+    """Two solves, and then their rows gathered in the inverse of that order."""
+    gather = graph.nodes[index]
+    behind, steps = _behind_rearranging(graph, gather.args[0])
+    factors, b, library = _both_triangles(graph, behind, transposed=True)
+    inverse, type = graph.nodes[graph.index(gather.args[1])], graph.nodes[behind].type
+    need(inverse.op == "ArgSort" and inverse.attrs[0] == type.rank - 2)
+    need(_is_order_of(graph, order := graph.plain(inverse.args[0]), factors))
+    (_, places, out), labels = einsum.parse(gather.attrs[0]), _with_rows(gather.attrs[0])
+    need(inverse.type.shape == graph.nodes[gather.args[1]].type.shape == type.shape[:-1])
+    need(sorted(labels) == sorted(out))
+    rows = _numbered(graph.nodes[gather.args[0]].type.shape, einsum.positions(places, labels))
+    need(_follows(graph, _numbered(type.shape, tuple(range(type.rank - 1))), steps, rows))
+    x = _rearranged(graph, graph.add("LuSolve", [factors, order, b], True, library, like=behind), steps)
+    return graph.add("Transpose", [x], einsum.positions(out, labels), like=index)
