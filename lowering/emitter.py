@@ -69,13 +69,13 @@ class Emitter:
                 stablehlo.ReturnOp(list(body(*block.arguments)))
         return tuple(op.results) if type.parts else op.result
 
-    def loop(self, trips: int, starts: Sequence[Value], body: Callable[..., Sequence[Value]]) -> Sequence[Value]:
+    def loop(self, trips: Value, starts: Sequence[Value], body: Callable[..., Sequence[Value]]) -> Sequence[Value]:
         carries = [self.scalar(0, "s32"), *starts]
         types = [carry.type for carry in carries]
         op = ir.Operation.create("stablehlo.while", types, carries, regions=2)
         test, step = (region.blocks.append(*types) for region in op.regions)
         with ir.InsertionPoint(test):
-            stablehlo.ReturnOp([self.emit("Compare", [test.arguments[0], self.scalar(trips, "s32")], "LT")])
+            stablehlo.ReturnOp([self.emit("Compare", [test.arguments[0], trips], "LT")])
         with ir.InsertionPoint(step):
             stablehlo.ReturnOp([self.emit("Add", [step.arguments[0], self.scalar(1, "s32")]), *body(*step.arguments)])
         return list(op.results)[1:]

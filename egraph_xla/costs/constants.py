@@ -3,7 +3,7 @@
 import json
 import math
 from functools import cache
-from importlib import resources
+from importlib import metadata, resources
 from pathlib import Path
 
 from egraph_xla.errors import InputError
@@ -13,7 +13,10 @@ FORMAT = 1
 
 @cache
 def built_in_constants(target: str) -> dict[str, float]:
-    return dict(json.loads(resources.files(__package__).joinpath(f"{target}.json").read_bytes())["nanoseconds"])
+    constants = dict(json.loads(resources.files(__package__).joinpath(f"{target}.json").read_bytes())["nanoseconds"])
+    if target == "cpu" and not metadata.version("jaxlib").startswith("0.10."):  # later versions have them in vectors
+        constants |= {"sine": 2 * constants["function"], "wide_logarithm": 2 * constants["function"]}
+    return constants
 
 
 def read_constants(target: str, path: Path | None = None) -> dict[str, float]:

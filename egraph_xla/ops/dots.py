@@ -20,6 +20,7 @@ PRECISIONS = ("DEFAULT", "HIGH", "HIGHEST")
 HARMLESS_CHAIN = 64  # terms; even if all are equal, their sum errs less than ten times as much as in a tree
 _XLA_BLOCK = 512  # terms that a product of matrices adds in a row; to cut one up would take too much memory
 _LANES = 8  # a product with the rows of a matrix keeps a sum in each lane of a vector
+_COMPLEX_PRODUCT = 4  # against a real one of half the width: four times the products, at half the speed
 _NARROWEST_BLOCKED = 8  # rows or columns; a smaller product of matrices is a plain loop
 
 
@@ -102,7 +103,7 @@ def _matrix_product(batch: int, rows: int, depth: int, columns: int, dtype: str)
     kind = "multiply_add" if DTYPES[dtype].kind in ("float", "complex") else "integer_multiply_add"
     return {
         "product_launch": 1,
-        kind: tiled * (max(1, width) if DTYPES[dtype].kind != "complex" else 2 * width),
+        kind: tiled * (max(1, width) if DTYPES[dtype].kind != "complex" else _COMPLEX_PRODUCT * width),
         "product_operand": operands,
         "product_result": batch * rows * rounded_up(columns, VECTOR),
         "product_batch": batch,

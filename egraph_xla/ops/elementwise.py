@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from egraph_xla.ir.dtypes import DTYPES, complex_of, integer_range, is_float, is_inexact, is_integer, name_of, real_part
-from egraph_xla.ir.types import Array, TensorType
-from egraph_xla.ops.record import OPS, Op, Trait, define, require, shorthand
+from egraph_xla.ir.types import Array, Literal, TensorType
+from egraph_xla.ops.record import OPS, Op, Trait, define, evaluate, require, shorthand
 from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Use, Value, need
 from egraph_xla.ops.values import widened
 from egraph_xla.ops.work import Work, lanes, loop_kind
@@ -30,12 +30,13 @@ COMPARISONS = {
     "GE": np.greater_equal,
 }
 MIRRORED = {"EQ": "EQ", "NE": "NE", "LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE"}
-_DEAR_WORK = ("division", "function", "library_call")
+_ONE_AT_A_TIME = ("library_call", "sine", "wide_logarithm")  # the last two only before jaxlib 0.11
+_DEAR_WORK = ("division", "function", *_ONE_AT_A_TIME)
 
 
 class _EachElement(Op):
     traits = Trait.ELEMENTWISE | Trait.LOCAL
-    kind_of_work, weight = "arithmetic", 1.0
+    kind_of_work, kind_in_f64, weight = "arithmetic", "", 1.0
 
     def work(self, result: TensorType, *rest: Any) -> Work:
         return self._work(rest[len(self.operands) - 1], strided=False)
@@ -44,9 +45,11 @@ class _EachElement(Op):
         return self._work(rest[len(self.operands) - 1], strided=True)
 
     def _work(self, x: TensorType, strided: bool) -> Work:
-        kind = "selection" if x.dtype == "pred" else self.kind_of_work
-        if kind == "library_call" or (kind == "division" and not is_float(x.dtype)):
+        kind = "selection" if x.dtype == "pred" else (x.dtype == "f64" and self.kind_in_f64) or self.kind_of_work
+        if kind == "division" and not is_float(x.dtype):
             return {"library_call": x.size}
+        if kind in _ONE_AT_A_TIME:
+            return {kind: lanes(x) if kind == "sine" else x.size}
         return {(loop_kind(x) if strided else "") + kind: lanes(x) * self.weight}
 
     def flops(self, result: TensorType, *_: Any) -> int:
@@ -64,10 +67,12 @@ class Function(_EachElement):
         result: Callable[[str], str] = str,
         mlir: str = "",
         frequency: float = 0.04,
+        in_f64: str = "",
     ) -> None:
         """An op whose operands are of one type, which is of one of these `kinds`. It gives `result` of that type."""
         name, _, self.signature = signature.partition(" ")
         self.kind_of_work = work or ("function" if Trait.APPROXIMATE in traits else "arithmetic")
+        self.kind_in_f64 = in_f64
         self.traits |= traits | (Trait.DEAR if self.kind_of_work in _DEAR_WORK else Trait.NONE)
         self._kinds, self._function, self._result, self.mlir, self.frequency = kinds, function, result, mlir, frequency
         super().__init__(name)
@@ -188,14 +193,16 @@ for _record in (
     Function("Cbrt x", FLOAT, np.cbrt, _APPROXIMATE, "library_call"),
     Function("Exponential x", FLOAT, np.exp, _POWER),
     Function("ExponentialMinusOne x", FLOAT, np.expm1, _APPROXIMATE),
-    Function("Log x", FLOAT, np.log, _APPROXIMATE),
-    Function("LogPlusOne x", FLOAT, np.log1p, _APPROXIMATE),
+    Function("Log x", FLOAT, np.log, _APPROXIMATE, in_f64="wide_logarithm"),
+    Function("LogPlusOne x", FLOAT, np.log1p, _APPROXIMATE, in_f64="wide_logarithm"),
     Function("Logistic x", FLOAT, lambda x: 1 / (1 + np.exp(-x)), _APPROXIMATE),
     Function("Tanh x", FLOAT, np.tanh, _APPROXIMATE),
-    Function("Erf x", FLOAT, np.vectorize(math.erf, [float]), _APPROXIMATE, mlir="chlo.erf mhlo.erf"),
-    Function("ErfInv x", FLOAT, _erf_inv, _APPROXIMATE, mlir="chlo.erf_inv"),
-    Function("Sine x", FLOAT, np.sin, _APPROXIMATE, "library_call"),
-    Function("Cosine x", FLOAT, np.cos, _APPROXIMATE, "library_call"),
+    Function("Erf x", FLOAT, np.vectorize(math.erf, [float]), _APPROXIMATE, mlir="chlo.erf mhlo.erf", in_f64="library_call"),
+    Function("ErfInv x", FLOAT, _erf_inv, _APPROXIMATE, mlir="chlo.erf_inv", in_f64="library_call"),
+    Function("Sine x", FLOAT, np.sin, _APPROXIMATE, "sine"),
+    Function("Cosine x", FLOAT, np.cos, _APPROXIMATE, "sine"),
+    Function("Asin x", FLOAT, np.arcsin, _APPROXIMATE, "sine", mlir="chlo.asin mhlo.asin", in_f64="library_call"),
+    Function("Acos x", FLOAT, np.arccos, _APPROXIMATE, "sine", mlir="chlo.acos mhlo.acos", in_f64="library_call"),
     Function("Tan x", FLOAT, np.tan, _APPROXIMATE, "library_call"),
 ):
     define(_record)
@@ -291,6 +298,46 @@ class Select(_EachElement):
 
     def operands_for(self, draw: Choices, result: TensorType) -> Use:
         return [TensorType("pred", result.shape), result, result], ()
+
+
+@define
+class SelectRarely(Op):
+    """`(Unary op x)` where `condition` holds, else `y`. It is not computed at all unless that holds somewhere."""
+
+    signature, traits = "condition x y : op", Trait.KERNEL | Trait.FUSES_OPERANDS
+    frequency = 0  # only rules make it
+
+    def type(self, condition: TensorType, x: TensorType, y: TensorType, op: str) -> TensorType:
+        require(OPS[op].elementwise, "needs an elementwise op")
+        return OPS["Select"].type(condition, OPS[op].type(x), y)
+
+    def value(self, condition: Array, x: Array, y: Array, op: str) -> Array:
+        return np.where(condition, evaluate(op, [x], ()), y)
+
+    def work(self, result: TensorType, condition: TensorType, x: TensorType, *_: Any) -> Work:
+        return {"reduce_launch": 1, "reduced": x.size, "memory_bytes": x.nbytes, "launch": 2}
+
+    def write(self, out: Emitter, condition: Value, x: Value, y: Value, op: str) -> Value:
+        # A loop of one trip or none leaves `y` in place, where a branch would copy it.
+        is_needed = out.emit("Reduce", [condition], "Or", tuple(range(out.type.rank)))
+        return out.loop(
+            out.emit("Convert", [is_needed], "s32"),
+            [y],
+            lambda step, kept: [out.emit("Select", [condition, out.emit(op, [_tied(out, x, step)]), kept])],
+        )[0]
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        return draw.make(self.name, OPS["Compare"].example(draw, x), x, draw.operand(x.type), "Sine")
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        return [TensorType("pred", result.shape), result, result], (draw.choice(["Sine", "Negate"]),)
+
+
+def _tied(out: Emitter, x: Value, step: Value) -> Value:
+    """`x`, in a form that XLA cannot move work on out of the loop, since it depends on the step."""
+    is_first = out.emit("Compare", [step, out.scalar(0, "s32")], "EQ")
+    spread = out.emit("BroadcastInDim", [is_first], (), out.type_of(x).shape)
+    return out.emit("Select", [spread, x, out.emit("Constant", [], Literal.splat(0, out.type_of(x)))])
 
 
 @shorthand("stablehlo.clamp")

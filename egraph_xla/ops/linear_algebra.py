@@ -153,7 +153,7 @@ class Lu(_InALibrary):
         return factors, swaps, _write_permutation(out, swaps, vector)
 
     def example(self, draw: Draw, x: Any) -> Any:
-        a = _well_conditioned(draw, x.type.dtype, (*x.type.shape, *x.type.shape[-1:]))
+        a = _well_conditioned(draw, x.type.dtype, (*x.type.shape[1:], *[draw.random.randint(2, 5)] * 2))
         turned = draw.make("Reverse", a, (a.type.rank - 2,))
         return draw.make("Part", draw.make(self.name, turned, LAPACK), draw.random.randrange(3))
 
@@ -174,7 +174,7 @@ def _write_permutation(out: Emitter, swaps: Value, type: TensorType) -> Value:
         order = out.emit("DynamicUpdateSlice", [order, taken, step], axis)
         return [out.emit("Scatter", [order, other, own], spec, "Set", False, True)]
 
-    return out.loop(type.shape[-1], [out.emit("Iota", [], "s32", type.shape, axis)], swap)[0]
+    return out.loop(out.scalar(type.shape[-1], "s32"), [out.emit("Iota", [], "s32", type.shape, axis)], swap)[0]
 
 
 def _substituted(a: Array, b: Array, triangle: str, transposed: bool) -> Array:
@@ -284,7 +284,7 @@ class LuSolve(_InALibrary):
         return out.emit("Gather", [x, out.emit("ArgSort", [order], row)], spec) if transposed else x
 
     def example(self, draw: Draw, x: Any) -> Any:
-        require(x.type.rank >= 2, "needs matrices")
+        require(x.type.rank >= 2 and x.type.shape[-2] > 1, "needs matrices")
         a = _well_conditioned(draw, x.type.dtype, (*x.type.shape[:-1], x.type.shape[-2]))
         lu = draw.make("Lu", draw.make("Reverse", a, (a.type.rank - 2,)), LAPACK)
         return draw.make(self.name, draw.make("Part", lu, 0), draw.make("Part", lu, 2), x, draw.one_in(2), LAPACK)

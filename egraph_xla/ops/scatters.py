@@ -12,6 +12,7 @@ from egraph_xla.ops.dots import write_reordered
 from egraph_xla.ops.gathers import (
     coordinates,
     index_numbers,
+    indexed_axis,
     natural_order,
     read_by_labels,
     with_index_vector,
@@ -50,13 +51,13 @@ def scattered_along(x: Array, indices: Array, updates: Array, spec: str, combine
     return scattered(x, [own[inside] for own in places], updates.transpose(order)[inside], combiner)
 
 
-def scattering_work(x: TensorType, indices: TensorType, updates: TensorType) -> Work:
+def scattering_work(x: TensorType, indices: TensorType, updates: TensorType, spec: str) -> Work:
     # On a GPU, the updates of one element wait for each other.
-    return {
-        "scattered": updates.size,
-        "scattered_row": indices.size,
-        "scattered_in_turn": updates.size / max(1, x.size),
-    }
+    work = {"scattered": updates.size, "scattered_row": indices.size, "scattered_in_turn": updates.size / max(1, x.size)}
+    own, index_labels, _ = einsum.parse(spec)
+    if einsum.without(own[: indexed_axis(spec)], index_labels):  # XLA moves the indexed axis first, and back
+        work["transposed"] = x.size + updates.size
+    return work
 
 
 def require_scatter(x: TensorType, combiner: str, *promises: bool) -> None:
@@ -113,7 +114,7 @@ class ScatterAdd(Op):
         return scattered_along(x, indices, updates, spec, "Add")
 
     def work(self, result: TensorType, x: TensorType, indices: TensorType, updates: TensorType, spec: str) -> Work:
-        return scattering_work(x, indices, updates)
+        return scattering_work(x, indices, updates, spec)
 
     def summing(self, x: TensorType, indices: TensorType, updates: TensorType, spec: str, is_precise: bool) -> Summing:
         table, labels, _ = einsum.parse(spec)
@@ -207,8 +208,8 @@ class Scatter(Op):
     def value(self, x: Array, indices: Array, updates: Array, spec: str, combiner: str, *_: bool) -> Array:
         return scattered_along(x, indices, updates, spec, combiner)
 
-    def work(self, result: TensorType, x: TensorType, indices: TensorType, updates: TensorType, *_: Any) -> Work:
-        return scattering_work(x, indices, updates)
+    def work(self, result: TensorType, x: TensorType, indices: TensorType, updates: TensorType, *rest: Any) -> Work:
+        return scattering_work(x, indices, updates, rest[0])
 
     def summing(self, *use: Any, is_precise: bool) -> Summing | None:
         *as_a_sum, combiner, _, is_unique = use

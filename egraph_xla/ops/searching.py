@@ -57,7 +57,8 @@ class SearchSorted(Op):
             is_before = write_comparison(out, queries, out.emit("Gather", [table, middle], spec), direction)
             return [out.emit("Select", [is_before, low, middle]), out.emit("Select", [is_before, middle, high])]
 
-        return out.emit("Convert", [out.loop(count.bit_length(), [splat(0), splat(count)], halve)[1]], "s32")
+        _, high = out.loop(out.scalar(count.bit_length(), "s32"), [splat(0), splat(count)], halve)
+        return out.emit("Convert", [high], "s32")
 
     def example(self, draw: Draw, x: Any) -> Any:
         table, own = draw.operand(x.type.with_shape([draw.size()])), range(x.type.rank)

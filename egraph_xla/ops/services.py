@@ -101,7 +101,7 @@ class Emitter(Protocol):
     def emit(self, op: str, operands: Sequence[Value], *attrs: Any) -> Value:
         """Another modelled op."""
 
-    def loop(self, trips: int, starts: Sequence[Value], body: Callable[..., Sequence[Value]]) -> Sequence[Value]:
+    def loop(self, trips: Value, starts: Sequence[Value], body: Callable[..., Sequence[Value]]) -> Sequence[Value]:
         """The carries at the end. `body` takes the number of the step, and then the carries."""
 
     def scalar(self, value: Number, dtype: str) -> Value: ...

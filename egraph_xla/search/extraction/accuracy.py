@@ -33,9 +33,9 @@ def drifting_sums(egraph: EGraph, target: str) -> set[ENode]:
         own = drift(node.op, egraph.types(node.args), node.attrs, target, keeps_precision)
         if node.rule:
             written[node] = frozenset[Drift]().union(*(written.get(cause, ()) for cause in node.causes))
-            wanted = egraph.graph.nodes[node.anchor].type.dtype  # a rule may add in a wider type than that
-            dtype = wanted if is_inexact(wanted) else node.type.dtype
-            if own and _drifts_further(own, written[node], HARMLESS_CHAIN * rounding(dtype)):
+            # A rule may add in a wider type than this. If it is an integer, the rule has shown its sums to be exact.
+            wanted = egraph.graph.nodes[node.anchor].type.dtype
+            if own and is_inexact(wanted) and _drifts_further(own, written[node], HARMLESS_CHAIN * rounding(wanted)):
                 found.add(node)
         elif own:
             written[node] = frozenset({own})

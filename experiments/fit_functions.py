@@ -1,0 +1,90 @@
+"""Fits the numbers of the vector functions, and rewrites them in their rule file: python -m experiments.fit_functions"""
+
+import math
+import textwrap
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import mpmath as mp
+
+RULES = Path(__file__).parent.parent / "rules/standard/functions.egg"
+_FIRST, _LAST = ";; Fitted by `experiments/fit_functions.py`.", ";; End of what is fitted."
+# The relative error that a polynomial may add: about a sixth of the last place.
+_SINGLE, _DOUBLE = 2.0**-26, 2.0**-55
+
+
+def fitted(function: Callable[[Any], Any], low: float, high: float, error: float) -> list[float]:
+    """The shortest Chebyshev fit within `error`, from its constant term up."""
+    for count in range(2, 60):
+        coefficients, reached = mp.chebyfit(function, [low, high], count, error=True)
+        if reached < error:
+            return [float(own) for own in reversed(coefficients)]
+    raise ValueError("no polynomial fits")
+
+
+def odd_tail(function: Callable[[Any], Any], reach: float, error: float) -> list[float]:
+    """`p` such that the function is x + x^3 p(x^2), up to `reach`."""
+    return fitted(lambda z: (function(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 1e-30, reach**2, error / reach**2)
+
+
+def pieces(value: Any, bits: int, count: int) -> list[float]:
+    """Numbers that add up to `value`. All but the last have so few bits that products with them are exact."""
+    found = []
+    for _ in range(count - 1):
+        unit = mp.mpf(2) ** (math.frexp(value)[1] - bits)
+        found.append(float(mp.floor(value / unit) * unit))
+        value -= found[-1]
+    return [*found, float(value)]
+
+
+def _erf_inv_over_x(w: Any) -> Any:
+    x = mp.sqrt(-mp.expm1(-w))
+    return mp.erfinv(x) / x
+
+
+def _atanh_tail(z: Any) -> Any:
+    return (3 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 3 - z) / z**2
+
+
+def tables() -> Iterator[tuple[str, str, list[list[float]]]]:
+    """Each has a name, a meaning, and either one list or those for f32 and f64."""
+    both, ratio = (_SINGLE, _DOUBLE), 0.1716  # the largest (m - 1) / (m + 1) for a mantissa m
+    unit = 1.5 * mp.log(2)
+    yield "turns-per-radian", "1 / 2pi, in pieces whose products with an f32 are exact", [pieces(1 / (2 * mp.pi), 29, 6)]
+    yield "half-turn", "pi, in pieces whose products with 20 bits are exact", [pieces(+mp.pi, 33, 4)]
+    yield "log-of-two", "log 2, in pieces", [pieces(mp.log(2), 32, 2)]
+    yield "octave", "1.5 log 2, in pieces", [pieces(unit, 32, 2)]
+    yield "sine-tail", "sin x is x + x^3 p(x^2) to pi / 2", [odd_tail(mp.sin, 1.571, own / 2) for own in both]
+    yield "arctangent-tail", "Likewise arctan, to 0.5", [odd_tail(mp.atan, 0.5, own) for own in both]
+    yield "arcsine-tail", "Likewise arcsin, to 0.5", [odd_tail(mp.asin, 0.5, own / 2) for own in both]
+    yield "atanh-tail", "Likewise artanh, to 0.1716", [odd_tail(mp.atanh, ratio, _DOUBLE)]
+    tails = [fitted(_atanh_tail, 1e-20, ratio**2, own / ratio**4) for own in (2.0**-33, 2.0**-65)]
+    yield "atanh-far-tail", "3 artanh x is 3x + x^3 + x^5 p(x^2), far more closely than the type rounds", tails
+    growth = [fitted(lambda r: mp.expm1(r / 1.5) / r, -0.521, 0.5211, own) for own in both]
+    yield "exponential-tail", "exp(r / 1.5) is 1 + r p(r) within half an octave", growth
+    near = fitted(lambda t: _erf_inv_over_x(t + 2), -2 + 1e-15, 2, _DOUBLE)
+    yield "erf-inv-near", "erfinv(x) / x is p(w - 2) up to 4, where w is -log(1 - x^2)", [near]
+    far = fitted(lambda t: _erf_inv_over_x((t + 0.375) ** -2) * (t + 0.375), 0.166 - 0.375, 0.125, _DOUBLE)
+    yield "erf-inv-far", "Beyond that it is p(v - 0.375) / v, where v is 1 / sqrt(w)", [far]
+
+
+def definitions() -> str:
+    lines = []
+    with mp.workdps(100):
+        for name, meaning, lists in tables():
+            texts = [f"[{' '.join(map(repr, own))}]" for own in lists]
+            head = f"(define ({name} x) (if (= (bits x) 32)" if len(lists) > 1 else f"(define ({name})"
+            body = [*texts[:-1], texts[-1] + ")" * len(lists)]
+            wrapped = (textwrap.fill(text, 120, initial_indent="  ", subsequent_indent="   ") for text in body)
+            lines += [f"; {meaning}.", head, *wrapped]
+    return "\n".join(lines)
+
+
+def main() -> None:
+    before, rest = RULES.read_text().split(_FIRST)
+    RULES.write_text(f"{before}{_FIRST}\n{definitions()}\n{rest[rest.index(_LAST) :]}")
+
+
+if __name__ == "__main__":
+    main()
