@@ -63,10 +63,10 @@ def tables() -> Iterator[tuple[str, str, list[list[float]]]]:
     yield "atanh-far-tail", "3 artanh x is 3x + x^3 + x^5 p(x^2), far more closely than the type rounds", tails
     growth = [fitted(lambda r: mp.expm1(r / 1.5) / r, -0.521, 0.5211, own) for own in both]
     yield "exponential-tail", "exp(r / 1.5) is 1 + r p(r) within half an octave", growth
-    near = fitted(lambda t: _erf_inv_over_x(t + 2), -2 + 1e-15, 2, _DOUBLE)
-    yield "erf-inv-near", "erfinv(x) / x is p(w - 2) up to 4, where w is -log(1 - x^2)", [near]
-    far = fitted(lambda t: _erf_inv_over_x((t + 0.375) ** -2) * (t + 0.375), 0.166 - 0.375, 0.125, _DOUBLE)
-    yield "erf-inv-far", "Beyond that it is p(v - 0.375) / v, where v is 1 / sqrt(w)", [far]
+    near = fitted(lambda t: _erf_inv_over_x(t + 3.125), -3.125 + 1e-15, 3.125, 2 * _DOUBLE)
+    yield "erf-inv-near", "erfinv(x) / x is p(w - 3.125) up to 6.25, where w is -log(1 - x^2)", [near]
+    far = fitted(lambda t: _erf_inv_over_x((t + 4.25) ** 2), -1.75, 1.76, 6 * _DOUBLE)
+    yield "erf-inv-far", "Beyond that it is p(sqrt(w) - 4.25)", [far]
 
 
 def definitions() -> str:

@@ -96,7 +96,7 @@ FUNCTIONS = {
     "atan2": Function(jnp.arctan2, np.arctan2, _BOTH, [(-1, 1), (-1, 1)], _near_the_seams),
     "arccos": Function(jnp.arccos, np.arccos, _BOTH, [(-1, 1)], _near(1, -1, 0.5, -0.5)),
     "arcsin": Function(jnp.arcsin, np.arcsin, _BOTH, [(-1, 1)], _near(1, -1, 0.5, -0.5)),
-    "erf_inv": Function(jax.lax.erf_inv, _erf_inv, ("float64",), [(-1, 1)], _near(1, -1, 0.9908)),
+    "erf_inv": Function(jax.lax.erf_inv, _erf_inv, ("float64",), [(-1, 1)], _near(1, -1, 0.99903)),
 }
 
 
@@ -144,8 +144,9 @@ def compiled(function: Function, dtype: str) -> tuple[Executable, Executable] | 
         prices = dict.fromkeys(("library_call", "sine", "wide_logarithm"), 1e3)
         costs.write_text(json.dumps({"format": 1, "nanoseconds": prices}))
         result = egraph_xla.optimize(lowered, tune=False, costs=costs, target="cpu", strict=True)
-    if not any(rule.startswith("vector-") for change in result.report.changes for rule in change.rules):
+    if result.report.ops_before > 1:
         return None
+    assert any(rule.startswith("vector-") for change in result.report.changes for rule in change.rules)
     return Executable(lowered.as_text(), device_for("cpu")), Executable(result.stablehlo, device_for("cpu"))
 
 

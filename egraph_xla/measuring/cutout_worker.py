@@ -52,6 +52,11 @@ def _drawn(random: np.random.Generator, type: TensorType, index_bound: int) -> A
     count = min(type.size, _DISTINCT_VALUES)
     if is_inexact(type.dtype):
         values: Any = random.uniform(0.5, 1.0, count)
+    elif type == TensorType("pred", ()):  # a flag that is set may fill an array with NaN, and leave nothing to sort
+        values = np.zeros(1)
     else:
         values = random.integers(0, min(index_bound, integer_range(type.dtype)[1] + 1), count)
-    return np.resize(values.astype(DTYPES[type.dtype].numpy), type.shape)
+    array = np.resize(values.astype(DTYPES[type.dtype].numpy), type.shape)
+    if is_inexact(type.dtype) and type.rank > 1 and type.shape[-1] == type.shape[-2]:
+        np.einsum("...ii->...i", array)[...] = type.shape[-1]  # a factorization would stop early at a bad matrix
+    return array

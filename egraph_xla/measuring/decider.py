@@ -14,9 +14,11 @@ from egraph_xla.measuring.guard import Entrant, Guard, Refusal
 from egraph_xla.measuring.plans import Plan, Planner
 from egraph_xla.measuring.subject import Decided, Subject
 from egraph_xla.measuring.timing import Terms
-from egraph_xla.measuring.trials import Trials, is_promising
+from egraph_xla.measuring.trials import Trials, is_promising, work_removed
 from egraph_xla.measuring.tuner import search_longer, wins
 from egraph_xla.measuring.whole_worker import INPUT
+from egraph_xla.restructuring.catalogue import ONE_KERNEL
+from egraph_xla.restructuring.kernels import calls_in_the_way
 from egraph_xla.search import caution
 from egraph_xla.search.outcome import CUT_SHORT, Choice, Proposal, Ruling, Variation, outcome_of
 from egraph_xla.search.patches import CycleError, patched
@@ -30,6 +32,7 @@ _REMATCH = Terms(bar=1.03, turn_seconds=0.015, rounds=31, seconds=1.0)
 _HEAD_START_NODES = 300  # from here on, the input is compiled while the search runs
 # A restructuring of this share of the predicted time may race until this second.
 _LARGE_SHARE, _FOR_A_LARGE_SHARE = 0.3, 26.0
+_DEAR_CALLS = (("solver_launch", 1e6),)
 _CLEAR_GAIN, _UNGUARDED_GAIN, _SECOND_ENTRANT = 1.3, 2.0, 1.06
 
 
@@ -92,7 +95,7 @@ class _Measurer:
         # Plain changes are safe, except that XLA compiles a loop as a whole, and may take another path for it.
         has_loops = any(scope.trips > 1 for scope in self._graph.scopes)
         if choice.rewrites or self._budget or has_loops or self._planner.could_change(choice):
-            best = self._with_more_restructurings(self._guarded(choice))
+            best = self._with_more_restructurings(self._with_loops_free_of_calls(self._guarded(choice)))
         best = self._with_the_doubtful(best, proposal)
         if self._budget:
             guard = self._guard if self._guard and self._guard.can_run else None
@@ -155,6 +158,24 @@ class _Measurer:
         except Error as error:
             return Refusal("not timed", str(error))
         return Refusal("no clear gain", "it does not beat the best so far")
+
+    def _with_loops_free_of_calls(self, best: Entrant) -> Entrant:
+        """One small matrix is solved faster inline only if its loop then becomes one kernel, which no cut-out shows."""
+        guard, (kept, declined) = self._guard, best.choice
+        calls = calls_in_the_way(self._graph).difference(*(patch.removed for patch in kept))
+        if not (calls and guard and guard.can_run and self._has_time_for_an_entrant(guard, _FOR_A_LARGE_SHARE)):
+            return best
+        try:
+            offered = self._subject.propose(Variation(_GENEROUS, _DEAR_CALLS)).patches
+            inline = {patch: Ruling("predicted") for patch in offered if not calls.isdisjoint(patch.removed)}
+            gone = {old for patch in inline for old in work_removed(self._graph, patch)}
+            others = {p: own for p, own in kept.items() if p.is_plain or gone.isdisjoint(work_removed(self._graph, p))}
+            choice = Choice(others | inline, {p: own for p, own in declined.items() if calls.isdisjoint(p.removed)})
+            plan = self._planner.sure(choice) | {ONE_KERNEL}
+        except (Error, CycleError):
+            return best
+        found = self._challenged(guard, best, "with small matrices inline", choice, plan) if inline else best
+        return best if isinstance(found, Refusal) else found
 
     def _with_more_restructurings(self, best: Entrant) -> Entrant:
         """Each of those that often lose has a race of its own."""

@@ -18,6 +18,7 @@ from egraph_xla.mlir.signature import ALIASES
 from egraph_xla.readers.arguments import argument_types
 from egraph_xla.system.worker import Worker, WorkerFailure
 
+_SOLVER = re.compile(r"(?:potrf|getrf|trsm)_ffi|triangular_solve|stablehlo\.cholesky")
 _EFFECT = re.compile(r"has_side_effect = true|@\w*callback\w*\(|stablehlo\.(?:infeed|outfeed|send|recv)\b")
 _SAME_ORDER = 4
 _DONATION = re.compile(r"(?:tf\.aliasing_output|jax\.buffer_donor) =")
@@ -72,7 +73,8 @@ class Session:
         """Runs the input, for the results that others must match."""
         self.compile(INPUT)
         if not self._started:
-            self._device.call(whole_worker.start, self._types, self._arguments, seconds=seconds or self.seconds)
+            given = self._types, self._arguments, bool(_SOLVER.search(self.text))
+            self._device.call(whole_worker.start, *given, seconds=seconds or self.seconds)
             self._started = True
 
     def run(self, function: Callable[..., Any], names: Sequence[str], *args: Any) -> Any:

@@ -87,9 +87,9 @@ class Trials:
 
     def _trials(self, choice: Choice, patches: Sequence[Patch]) -> tuple[dict[str, _Trial], list[Patch]]:
         current, trials, uncut = Overlay(self._graph, choice.kept), dict[str, _Trial](), []
-        owners = {old: patch for patch in choice.rewrites for old in _work_removed(self._graph, patch)}
+        owners = {old: patch for patch in choice.rewrites for old in work_removed(self._graph, patch)}
         for patch in patches:
-            displaced = list(dict.fromkeys(owners[old] for old in _work_removed(self._graph, patch) if old in owners))
+            displaced = list(dict.fromkeys(owners[old] for old in work_removed(self._graph, patch) if old in owners))
             try:
                 cutout = self._cutter.cut(current, current.swapped(displaced, patch), [patch, *displaced])
             except CycleError:
@@ -160,7 +160,7 @@ def ruling_of(duel: Duel) -> tuple[Ruling, bool]:
     return Ruling("measured slower" if high < 1 else "no clear gain", median), high < _TERMS.bar and not duel.busy
 
 
-def _work_removed(graph: Graph, patch: Patch) -> list[int]:
+def work_removed(graph: Graph, patch: Patch) -> list[int]:
     """Constants and broadcasts are shared by patches that have nothing else in common."""
     nodes = graph.nodes
     return [old for old in patch.removed if old in patch.replaces or (nodes[old].args and nodes[old].op not in _SHARED)]

@@ -50,8 +50,8 @@ def forget() -> None:
     _state = _State()
 
 
-def made_up_arguments(types: Sequence[TensorType]) -> Iterator[list[Array]]:
-    """Guesses at valid arguments, from the most varied to the tamest."""
+def made_up_arguments(types: Sequence[TensorType], solves: bool = False) -> Iterator[list[Array]]:
+    """Guesses at valid arguments, from the most varied to the tamest. With `solves`, square ones are well conditioned."""
     random_state = np.random.default_rng(0)
 
     def draw(type: TensorType, positive_up_to_rank: int) -> Array:
@@ -63,6 +63,8 @@ def made_up_arguments(types: Sequence[TensorType]) -> Iterator[list[Array]]:
             values = random_state.standard_normal(type.shape, np.float32) / math.sqrt(
                 min(1024, max(1, math.prod(type.shape[:-1])))
             )
+        if solves and is_inexact(type.dtype) and type.rank > 1 and type.shape[-1] == type.shape[-2]:
+            values = values + 4 * np.eye(type.shape[-1])
         return np.asarray(values).astype(DTYPES[type.dtype].numpy)
 
     for rank in (-1, 1, 64):
@@ -87,10 +89,10 @@ def unload(name: str) -> None:
     del _state.executables[name]
 
 
-def start(types: Sequence[TensorType], arguments: list[Array] | None) -> None:
+def start(types: Sequence[TensorType], arguments: list[Array] | None, solves: bool) -> None:
     """Takes the input's results as the expected ones."""
     _state.exact = None
-    for _state.host_arguments in made_up_arguments(types) if arguments is None else [arguments]:
+    for _state.host_arguments in made_up_arguments(types, solves) if arguments is None else [arguments]:
         _state.arguments = to_device(_state.host_arguments, _state.device)
         _state.expected = _state.executables[INPUT].results(_state.arguments)
         if _all_finite(_state.expected):

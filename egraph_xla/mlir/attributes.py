@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from jaxlib.mlir import ir
 
-from egraph_xla.ir.dtypes import DTYPES, NAME_OF_MLIR
+from egraph_xla.ir.dtypes import DTYPES, NAME_OF_MLIR, is_float
 from egraph_xla.ir.types import UNMODELLED, Literal, TensorType
 
 # Hints that XLA's importer leaves behind. They do not change what an op computes.
 HINTS = frozenset({"xla_shape", "result_layout", "source_layout", "mhlo.original_value"})
 _PLAIN_TENSOR = re.compile(r"tensor<((?:\d+x)*)([\w<>]+)>")
+_SPARSE = 1 / 8
 _NUMBER = re.compile(r"0x[0-9A-F]+|-?[\d.]+(?:[eE][-+]?\d+)?")
 
 
@@ -49,6 +50,13 @@ def is_splat_constant(op: Any, type: TensorType) -> bool:
     if DTYPES[type.dtype].kind == "complex":  # the bindings cannot hold a complex attribute
         return "dense<(" in printed_alone(op, large_elements_limit=1)
     return bool(op.attributes["value"].is_splat)
+
+
+def has_structure(op: Any, type: TensorType) -> bool:
+    """Whether a constant may be indices, or is mostly zeros."""
+    if type.dtype not in ("s32", "s64", "u32", "u64", "f32", "f64"):
+        return False
+    return not is_float(type.dtype) or np.count_nonzero(np.asarray(op.attributes["value"])) <= _SPARSE * type.size
 
 
 def literal(op: Any, type: TensorType) -> Literal:

@@ -130,8 +130,8 @@ class GatherBlocks(Op):
         return x[tuple(_places(x.shape, starts, Blocks(*blocks), array)[0])]
 
     def work(self, result: TensorType, x: TensorType, starts: TensorType, blocks: Any, sizes: Shape) -> Work:
-        runs = sizes[-1] if blocks[0][-1:] == (result.rank - 1,) else 1
-        return {"indexed": result.size, "looked_up": result.size / min(runs, 4)}
+        is_of_rows = blocks[0][-1:] == (result.rank - 1,) and sizes[-1] == x.shape[-1]
+        return {"indexed": result.size, "looked_up": result.size / (sizes[-1] if is_of_rows else 1)}
 
     def read(self, site: Site) -> int:
         n = site.numbers("GatherDimensionNumbers", "dimension_numbers")
@@ -185,8 +185,11 @@ class ScatterBlocks(Op):
         *places, updates = (own.transpose(order)[fits.transpose(order)] for own in (*places, updates))
         return scattered(x, places, updates, combiner)
 
-    def work(self, result: TensorType, x: TensorType, starts: TensorType, updates: TensorType, *_: Any) -> Work:
-        return {"scattered": updates.size, "scattered_row": starts.size}
+    def work(self, result: TensorType, x: TensorType, starts: TensorType, updates: TensorType, *rest: Any) -> Work:
+        blocks = Blocks(*rest[0])
+        is_moved = einsum.without(range(min(blocks.indexed, default=0)), blocks.batching)  # as for `Scatter`
+        moved = x.size + updates.size if is_moved else 0
+        return {"scattered": updates.size, "scattered_row": starts.size, "transposed": moved}
 
     def read(self, site: Site) -> int:
         how, n = read_scatter(site), site.numbers("ScatterDimensionNumbers", "scatter_dimension_numbers")

@@ -46,10 +46,12 @@ class _EachElement(Op):
 
     def _work(self, x: TensorType, strided: bool) -> Work:
         kind = "selection" if x.dtype == "pred" else (x.dtype == "f64" and self.kind_in_f64) or self.kind_of_work
+        if self.name == "Exponential" and not is_float(x.dtype):
+            return {"sine": lanes(x), "function": 2 * lanes(x)}
         if kind == "division" and not is_float(x.dtype):
             return {"library_call": x.size}
         if kind in _ONE_AT_A_TIME:
-            return {kind: lanes(x) if kind == "sine" else x.size}
+            return {kind: x.size if kind == "wide_logarithm" else lanes(x)}
         return {(loop_kind(x) if strided else "") + kind: lanes(x) * self.weight}
 
     def flops(self, result: TensorType, *_: Any) -> int:
@@ -191,7 +193,7 @@ for _record in (
     Function("Sqrt x", FLOAT, np.sqrt, _PRODUCT | Trait.POWER, "division"),
     Function("Rsqrt x", FLOAT, lambda x: 1 / np.sqrt(x), _POWER, "division"),
     Function("Cbrt x", FLOAT, np.cbrt, _APPROXIMATE, "library_call"),
-    Function("Exponential x", FLOAT, np.exp, _POWER),
+    Function("Exponential x", INEXACT, np.exp, _POWER),
     Function("ExponentialMinusOne x", FLOAT, np.expm1, _APPROXIMATE),
     Function("Log x", FLOAT, np.log, _APPROXIMATE, in_f64="wide_logarithm"),
     Function("LogPlusOne x", FLOAT, np.log1p, _APPROXIMATE, in_f64="wide_logarithm"),

@@ -41,7 +41,7 @@ class Site(Protocol):
     def is_used(self, result: int) -> bool: ...
 
     def constant(self, largest: int) -> Literal:
-        """The value of a constant op, if it is a splat or has no more elements than this."""
+        """The value of a constant op, if it has no more elements than this, or is a splat, indices or sparse."""
 
     def integer(self, name: str, default: int | None = None) -> int: ...
 

@@ -11,7 +11,7 @@ from egraph_xla.ops.record import OPS, Op, Trait, define, require, require_axes
 from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Use, Value
 from egraph_xla.ops.work import Work
 
-_LARGEST_LITERAL = 1 << 16  # a larger constant stays in MLIR, where it is never copied or hashed
+_LARGEST_LITERAL = 1 << 16  # a larger table of weights stays in MLIR, where it is never copied or hashed
 _BUFFER = 256  # what a constant's own buffer costs, in elements read
 
 

@@ -73,7 +73,8 @@ class Site:
 
     def constant(self, largest: int) -> Literal:
         need(attributes.is_dense_constant(self._op) and self.type.size)
-        need(self.type.size <= largest or attributes.is_splat_constant(self._op, self.type))
+        is_small = self.type.size <= largest or attributes.is_splat_constant(self._op, self.type)
+        need(is_small or attributes.has_structure(self._op, self.type))
         return attributes.literal(self._op, self.type)
 
     def integer(self, name: str, default: int | None = None) -> int:

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from egraph_xla.costs.fusion import peaks_of
 from egraph_xla.ir.graph import NO_ORIGIN, OPAQUE, STRUCTURAL, WHILE, Graph
-from egraph_xla.restructuring import fission, kernels, layout, lockstep, packing, tiling, unrolling
+from egraph_xla.restructuring import complex_parts, fission, kernels, layout, lockstep, packing, tiling, unrolling
 from egraph_xla.restructuring.editor import simplified
 from egraph_xla.restructuring.prices import Prices
 
 GROUP = "restructurings"  # names all of them, as a file's name does its rules
+ONE_KERNEL = "loop-as-one-kernel"
 _STACK_BYTES, _STACK_SHARE = 12 << 20, 0.1  # that a loop may add before it, and again after it
 
 
@@ -68,6 +69,14 @@ RESTRUCTURINGS = (
         0.15,
     ),
     Restructuring(
+        "complex-by-parts",
+        "Run complex arithmetic on real and imaginary parts, which vectorise.",
+        lambda graph, given: None if given.numerics == "exact" else complex_parts.by_parts(graph),
+        None,
+        needs_a_loop=False,
+        needs_a_cpu=True,
+    ),
+    Restructuring(
         "reduce-pairs-in-blocks",
         "Run a reduction over all pairs a block of rows at a time.",
         lambda graph, given: tiling.tiled(graph, only_stored=not given.is_raced),
@@ -84,7 +93,7 @@ RESTRUCTURINGS = (
         needs_a_cpu=True,
     ),
     Restructuring(
-        "loop-as-one-kernel",
+        ONE_KERNEL,
         "Have XLA compile a loop of tiny kernels as one.",
         lambda graph, _: kernels.with_loops_as_kernels(graph),
         None,

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax._src.lax.linalg import lu_solve
 
 from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import DTYPES, float_info, is_inexact
@@ -43,6 +44,33 @@ def scatter_each(x, indices, updates, spec):
     return jnp.moveaxis(write(jnp.moveaxis(x, axis, 1), indices, updates), 1, axis)
 
 
+SCATTERS = {"Set": "set", "Add": "add", "Multiply": "multiply", "Maximum": "max", "Minimum": "min"}
+
+
+def scatter(x, indices, updates, spec, combiner, *_):
+    _, (label,), own = einsum.parse(spec)
+    rows = jnp.moveaxis(updates, own.index(label), 0)
+    return getattr(x.at[indices], SCATTERS[combiner])(rows, mode="drop", wrap_negative_indices=False)
+
+
+def gather_blocks(x, starts, blocks, sizes):
+    return lax.gather(x, starts, lax.GatherDimensionNumbers(blocks[0], blocks[1], blocks[4]), sizes, mode="clip")
+
+
+def scatter_blocks(x, starts, updates, blocks, combiner, *_):
+    function = {"Set": lax.scatter, "Add": lax.scatter_add, "Maximum": lax.scatter_max}[combiner]
+    return function(x, starts, updates, lax.ScatterDimensionNumbers(blocks[0], blocks[1], blocks[4]), mode="drop")
+
+
+def triangular_solve(a, b, triangle, transposed, left, _):
+    flags = {"lower": "lower" in triangle, "unit_diagonal": "unit" in triangle}
+    return lax.linalg.triangular_solve(a, b, left_side=left, transpose_a=transposed, **flags)
+
+
+def search_sorted(table, queries, _, direction):
+    return jnp.searchsorted(table, queries, "left" if direction == "LE" else "right").astype(np.int32)
+
+
 def convolution(x, w, layout, window, groups, _):
     strides, low, high, spread, gaps = window
     numbers = tuple(map("".join, einsum.parse(layout.translate(str.maketrans("bfio", "NCIO")))))
@@ -68,6 +96,15 @@ TRANSLATIONS = {
     "Gather": lambda x, indices, spec: gather(x, indices, *einsum.parse(spec)),
     "ScatterAdd": scatter_add,
     "ScatterEach": scatter_each,
+    "Scatter": scatter,
+    "GatherBlocks": gather_blocks,
+    "ScatterBlocks": scatter_blocks,
+    "DynamicUpdateBlock": lambda x, update, starts: lax.dynamic_update_slice(x, update, starts),
+    "Cholesky": lambda a, _: lax.linalg.cholesky(a, symmetrize_input=False),
+    "Lu": lambda a, _: lax.linalg.lu(a),
+    "LuSolve": lambda factors, order, b, transposed, _: lu_solve(factors, order, b, int(transposed)),
+    "TriangularSolve": triangular_solve,
+    "SearchSorted": search_sorted,
     "DynamicSlice": lambda x, start, axis, size: lax.dynamic_slice_in_dim(x, start, size, axis),
     "DynamicUpdateSlice": lax.dynamic_update_slice_in_dim,
     "Sort": jnp.sort,
