@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ _SINGLE, _DOUBLE = 2.0**-26, 2.0**-55
 def fitted(function: Callable[[Any], Any], low: float, high: float, error: float) -> list[float]:
     """The shortest Chebyshev fit within `error`, from its constant term up."""
     for count in range(2, 60):
-        coefficients, reached = mp.chebyfit(function, [low, high], count, error=True)
+        coefficients, reached = mp.chebyfit(cache(function), [low, high], count, error=True)
         if reached < error:
             return [float(own) for own in reversed(coefficients)]
     raise ValueError("no polynomial fits")
@@ -51,7 +52,11 @@ def tables() -> Iterator[tuple[str, str, list[list[float]]]]:
     """Each has a name, a meaning, and either one list or those for f32 and f64."""
     both, ratio = (_SINGLE, _DOUBLE), 0.1716  # the largest (m - 1) / (m + 1) for a mantissa m
     unit = 1.5 * mp.log(2)
-    yield "turns-per-radian", "1 / 2pi, in pieces whose products with an f32 are exact", [pieces(1 / (2 * mp.pi), 29, 6)]
+    yield (
+        "turns-per-radian",
+        "1 / 2pi, in pieces whose products with an f32 are exact",
+        [pieces(1 / (2 * mp.pi), 29, 6)],
+    )
     yield "half-turn", "pi, in pieces whose products with 20 bits are exact", [pieces(+mp.pi, 33, 4)]
     yield "log-of-two", "log 2, in pieces", [pieces(mp.log(2), 32, 2)]
     yield "octave", "1.5 log 2, in pieces", [pieces(unit, 32, 2)]

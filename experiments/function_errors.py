@@ -35,10 +35,11 @@ Random = np.random.Generator
 def _erf_inv_pieces() -> Array:
     """Polynomials for erfinv(x) / x, each over an eighth of the root of -log(1 - x^2)."""
 
+    @cache
     def slope(root: Any) -> Any:
         return mp.erfinv(x := mp.sqrt(-mp.expm1(-(root**2)))) / x
 
-    with mp.workdps(60):
+    with mp.workdps(45):
         fits = [mp.chebyfit(lambda t, at=at: slope((at + t) / 8), [0, 1], 14) for at in range(_PIECES)]
         return np.array([[np.longdouble(str(own)) for own in fit] for fit in fits]).T
 

@@ -96,7 +96,8 @@ def _perturbed(part: Term, operands: Sequence[Array], value: Array, random: np.r
         open_ended = np.isfinite(size) & (size > float(reach.max))
         if "Multiply" in part.attrs:
             most, least = (
-                evaluate(part.op, [_factors(x, side) for x in operands], part.attrs) for side in (np.maximum, np.minimum)
+                evaluate(part.op, [_factors(x, side) for x in operands], part.attrs)
+                for side in (np.maximum, np.minimum)
             )
             open_ended = (most > float(reach.max)) | (least < float(reach.smallest_normal))
     error = _errors(value, random)

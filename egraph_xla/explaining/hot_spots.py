@@ -25,7 +25,15 @@ from egraph_xla.search.settings import Settings
 _NEAR_THE_PEAK, _LARGE_PART = 0.5, 0.2
 _TINY_KERNEL, _MANY_RUNS = 4e-6, 100  # seconds; tracing alone adds about a microsecond
 _CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "stablehlo.if")
-_READS_A_PART = ("Slice", "DynamicSlice", "DynamicUpdateSlice", "DynamicUpdateBlock", "Gather", "GatherPoints", "GatherBlocks")
+_READS_A_PART = (
+    "Slice",
+    "DynamicSlice",
+    "DynamicUpdateSlice",
+    "DynamicUpdateBlock",
+    "Gather",
+    "GatherPoints",
+    "GatherBlocks",
+)
 
 
 class HotSpot(NamedTuple):

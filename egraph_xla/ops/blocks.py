@@ -9,7 +9,7 @@ from egraph_xla.ir.dtypes import is_integer
 from egraph_xla.ir.types import Array, Shape, TensorType
 from egraph_xla.ops.gathers import Gather
 from egraph_xla.ops.movement import broadcast
-from egraph_xla.ops.record import Op, Trait, define, require, require_axes
+from egraph_xla.ops.record import Op, define, require, require_axes
 from egraph_xla.ops.reduction import COMBINERS
 from egraph_xla.ops.scatters import SET, ScatterAdd, read_scatter, require_scatter, scattered, write_scatter
 from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Use, Value

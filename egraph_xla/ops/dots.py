@@ -212,7 +212,10 @@ class WideDot(DotGeneral):
         dtype, precision = rest
         product = as_matrices(spec, x.shape, y.shape)
         if (x.dtype, dtype) == ("s8", "s32") and min(product.rows, product.columns) > 1:  # it has a kernel of its own
-            return {kind: amount / 2 for kind, amount in super().work(result, x._replace(dtype="f32"), y, spec, precision).items()}
+            return {
+                kind: amount / 2
+                for kind, amount in super().work(result, x._replace(dtype="f32"), y, spec, precision).items()
+            }
         return super().work(result, x._replace(dtype=dtype), y._replace(dtype=dtype), spec, precision)
 
     def read(self, site: Site) -> int:

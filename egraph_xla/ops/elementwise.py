@@ -199,7 +199,9 @@ for _record in (
     Function("LogPlusOne x", FLOAT, np.log1p, _APPROXIMATE, in_f64="wide_logarithm"),
     Function("Logistic x", FLOAT, lambda x: 1 / (1 + np.exp(-x)), _APPROXIMATE),
     Function("Tanh x", FLOAT, np.tanh, _APPROXIMATE),
-    Function("Erf x", FLOAT, np.vectorize(math.erf, [float]), _APPROXIMATE, mlir="chlo.erf mhlo.erf", in_f64="library_call"),
+    Function(
+        "Erf x", FLOAT, np.vectorize(math.erf, [float]), _APPROXIMATE, mlir="chlo.erf mhlo.erf", in_f64="library_call"
+    ),
     Function("ErfInv x", FLOAT, _erf_inv, _APPROXIMATE, mlir="chlo.erf_inv", in_f64="library_call"),
     Function("Sine x", FLOAT, np.sin, _APPROXIMATE, "sine"),
     Function("Cosine x", FLOAT, np.cos, _APPROXIMATE, "sine"),

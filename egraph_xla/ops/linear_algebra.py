@@ -219,7 +219,7 @@ class TriangularSolve(_InALibrary):
             lower, unit, left = (bool(site.integer(name)) for name in ("lower", "unit_diagonal", "left_side"))
             turn, library = site.words("transpose_a")[0][0], STABLEHLO
         else:
-            need(site.pure_target() == target_of("trsm", site.type.dtype, LAPACK) and len(site.args) == 2)
+            need(site.matrix_routine() == target_of("trsm", site.type.dtype, LAPACK) and len(site.args) == 2)
             flags = {name: chr(int(code)) for name, code in re.findall(r"(\w+) = (\d+)", site.call_config())}
             need(flags.keys() == {"uplo", "diag", "side", "trans_x"})
             lower, unit, left = flags["uplo"] == "L", flags["diag"] == "U", flags["side"] == "L"

@@ -131,8 +131,9 @@ class ArgExtremum(Op):
     def value(self, x: Array, axis: int, dtype: str) -> Any:
         return self._find(widened(x), axis)
 
-    def work(self, result: TensorType, x: TensorType, *_: Any) -> Work:
-        return {"scalar_selection": 3 * x.size}
+    def work(self, result: TensorType, x: TensorType, axis: int, dtype: str) -> Work:
+        # A short axis is unrolled, and so runs in vectors across the rows.
+        return {"scalar_selection": (1 if x.shape[axis] <= VECTOR else 5 if is_float(x.dtype) else 3) * x.size}
 
     def read(self, site: Site) -> int:
         need(len(site.args) == 4 and len(site.integers("dimensions")) == 1 and not site.is_used(0))

@@ -53,7 +53,11 @@ def scattered_along(x: Array, indices: Array, updates: Array, spec: str, combine
 
 def scattering_work(x: TensorType, indices: TensorType, updates: TensorType, spec: str) -> Work:
     # On a GPU, the updates of one element wait for each other.
-    work = {"scattered": updates.size, "scattered_row": indices.size, "scattered_in_turn": updates.size / max(1, x.size)}
+    work = {
+        "scattered": updates.size,
+        "scattered_row": indices.size,
+        "scattered_in_turn": updates.size / max(1, x.size),
+    }
     own, index_labels, _ = einsum.parse(spec)
     if einsum.without(own[: indexed_axis(spec)], index_labels):  # XLA moves the indexed axis first, and back
         work["transposed"] = x.size + updates.size

@@ -52,8 +52,8 @@ class Site(Protocol):
 
     def text(self, name: str) -> str: ...
 
-    def pure_target(self) -> str:
-        """What a custom call calls, if that is a library's routine without effects."""
+    def matrix_routine(self) -> str:
+        """What a custom call calls, if that is a library's routine on matrices, without effects."""
 
     def call_config(self) -> str: ...
 
@@ -67,10 +67,11 @@ class Site(Protocol):
 
 
 def counts_along(site: Site, index: int, axis: int) -> bool:
-    """Whether a node is an iota along `axis`. From HLO, one arrives as a broadcast vector."""
+    """Whether a node is an iota along `axis`. From HLO or under `vmap`, one arrives as a broadcast."""
     node = site.node(index)
-    if node.op == "BroadcastInDim" and node.attrs[0] == (axis,):
-        return site.node(node.args[0])[:3] == ("Iota", (), (node.type.dtype, (node.type.shape[axis],), 0))
+    if node.op == "BroadcastInDim" and axis in node.attrs[0]:
+        own = node.attrs[0].index(axis)
+        return site.type_of(node.args[0]).shape[own] == node.type.shape[axis] and counts_along(site, node.args[0], own)
     return node.op == "Iota" and node.attrs[2] == axis
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from jaxlib.mlir import ir
 
 from egraph_xla.errors import OptimizationError
@@ -33,6 +34,17 @@ def pure_target(op: Any) -> str:
     is_annotated = any(entry.name not in ("num_batch_dims", "xla.sdy.sharding_rule") for entry in own)
     target: str = op.attributes["call_target_name"].value
     return target if PURE_TARGETS.fullmatch(target) and not (has_effect or is_annotated) else ""
+
+
+def matrix_routine(op: Any) -> str:
+    """`pure_target`, if the call takes and gives its matrices column by column, as the libraries expect."""
+    if not pure_target(op) or not {"operand_layouts", "result_layouts"} <= set(op.attributes):
+        return ""
+    layouts = [np.array(own).tolist() for name in ("operand_layouts", "result_layouts") for own in op.attributes[name]]
+    rank = len(layouts[0]) if layouts else 0
+    columns = [rank - 2, rank - 1, *reversed(range(rank - 2))]
+    fits = all(own == (columns if len(own) == rank else sorted(own, reverse=True)) for own in layouts)
+    return pure_target(op) if fits else ""
 
 
 def call_config(op: Any) -> str:

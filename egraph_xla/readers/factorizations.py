@@ -10,7 +10,7 @@ from egraph_xla.ops.gathers import indexed_axis
 from egraph_xla.ops.libraries import CUSOLVER, LAPACK, STABLEHLO, target_of
 from egraph_xla.ops.movement import broadcast
 from egraph_xla.ops.services import need
-from egraph_xla.readers.calls import call_config, pure_target
+from egraph_xla.readers.calls import call_config, matrix_routine, pure_target
 from egraph_xla.readers.idioms import Formula, Idioms, Loop
 
 _REARRANGING = ops_with(Trait.LAYOUT) | {"BroadcastInDim"}
@@ -18,20 +18,23 @@ _REARRANGING = ops_with(Trait.LAYOUT) | {"BroadcastInDim"}
 
 def _library(graph: Idioms, result: int, position: int, routine: str) -> str:
     """The library whose `routine` gives a node as this one of its results."""
-    target, (a, *others) = pure_target(graph.source(result, position)), graph.operands(result) or (result,)
+    target, (a, *others) = matrix_routine(graph.source(result, position)), graph.operands(result) or (result,)
     library = LAPACK if target.startswith(LAPACK) else CUSOLVER
     need(target == target_of(routine, graph.nodes[a].type.dtype, library) and not others)
     return library
 
 
-def _tested_status(graph: Idioms, index: int, direction: str) -> int:
+def _tested_status(graph: Idioms, index: int, direction: str, position: int) -> int:
     """What a select compares with 0, for each matrix, to give NaN where that fails."""
     node = graph.nodes[index]
     need(graph.number(node.args[2]) != graph.number(node.args[2]))
-    test = graph.nodes[node.args[0]]
-    while test.op == "BroadcastInDim" and test.attrs[0] == tuple(range(len(test.attrs[0]))):
-        test = graph.nodes[test.args[0]]
+    mask, steps = node.args[0], list[int]()
+    while graph.nodes[mask].op in _REARRANGING:
+        mask, steps = graph.nodes[mask].args[0], [mask, *steps]
+    test, batch = graph.nodes[mask], tuple(range(node.type.rank - 2))
     need((test.op, test.attrs) == ("Compare", (direction,)) and graph.number(test.args[1]) == 0)
+    need(graph.source(test.args[0], position) is not None and test.type.shape == node.type.shape[:-2])
+    need(_follows(graph, _numbered(test.type.shape, batch), steps, _numbered(node.type.shape, batch)))
     return test.args[0]
 
 
@@ -46,7 +49,7 @@ def cholesky(graph: Idioms, index: int) -> int:
     mask, factor, zero = graph.nodes[index].args
     need(repr(graph.number(zero)) == "0")
     if graph.nodes[factor].op == "Select":
-        status, factor = _tested_status(graph, factor, "EQ"), graph.nodes[factor].args[1]
+        status, factor = _tested_status(graph, factor, "EQ", 1), graph.nodes[factor].args[1]
         library = _library(graph, factor, 0, "potrf")
         need(graph.source(status, 1) == graph.source(factor, 0))
         need(any(word in call_config(graph.source(factor, 0)) for word in ("uplo = 76", "lower = true")))
@@ -70,7 +73,7 @@ def lu_factors(graph: Idioms, index: int) -> int:
 def checked_lu_factors(graph: Idioms, index: int) -> int:
     """JAX tests the status, which is negative only for an illegal call."""
     factors = graph.nodes[index].args[1]
-    _library(graph, status := _tested_status(graph, index, "GE"), 2, "getrf")
+    _library(graph, status := _tested_status(graph, index, "GE", 2), 2, "getrf")
     need(_is_part_of_lu(graph, factors, 0) and graph.nodes[graph.nodes[factors].args[0]].args == graph.operands(status))
     return factors
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from egraph_xla.ir.dtypes import is_integer, preserves_values
+from egraph_xla.ir.dtypes import DTYPES, is_integer, preserves_values
 from egraph_xla.ir.graph import CAPTURE, OPAQUE, PARAMETER, RESULT, WHILE, GraphBuilder, Node
-from egraph_xla.ir.types import Shape
+from egraph_xla.ir.types import UNMODELLED, Shape
 from egraph_xla.mlir.locations import Origin
 from egraph_xla.ops import infer
 from egraph_xla.ops.services import need
@@ -36,15 +36,24 @@ class Idioms:
         type = infer(op, tuple(self.nodes[arg].type for arg in args), attrs)
         return self._builder.add(Node(op, tuple(args), attrs, type, self.nodes[like].origin))
 
-    def source(self, index: int, position: int) -> Any:
+    def _giver(self, result: int) -> tuple[Node, int]:
+        """The opaque node that gives a result, and which it is. From HLO, several results come as one tuple."""
+        node = self.nodes[result]
+        need(node.op == RESULT)
+        opaque = self.nodes[node.args[0]]
+        if opaque.attrs[1].name != "stablehlo.get_tuple_element":
+            return opaque, node.attrs[1] if node.type != UNMODELLED else -1
+        return self._giver(opaque.args[0])[0], self._origins[opaque.attrs[1].source].op.attributes["index"].value
+
+    def source(self, result: int, position: int) -> Any:
         """The MLIR op of which a node is this result."""
-        node = self.nodes[index]
-        need(node.op == RESULT and node.attrs[1] == position)
-        return self._origins[self.nodes[node.args[0]].attrs[1].source].op
+        opaque, at = self._giver(result)
+        need(at == position)
+        return self._origins[opaque.attrs[1].source].op
 
     def operands(self, result: int) -> tuple[int, ...]:
         """Those of the opaque op that gives `result`."""
-        opaque = self.nodes[self.nodes[result].args[0]]
+        opaque = self._giver(result)[0]
         return opaque.args[: opaque.attrs[1].operands]
 
     def number(self, index: int) -> Any:
@@ -55,14 +64,18 @@ class Idioms:
         """What a node is but for unit axes, captures and integers made wider."""
         node = self.nodes[index]
         x = self.nodes[node.args[0]].type if node.args else node.type
-        keeps_order = node.op == "Reshape" or (node.op == "BroadcastInDim" and [*node.attrs[0]] == sorted(node.attrs[0]))
+        keeps_order = node.op == "Reshape" or (
+            node.op == "BroadcastInDim" and [*node.attrs[0]] == sorted(node.attrs[0])
+        )
         widens = node.op == "Convert" and is_integer(node.type.dtype) and preserves_values(x.dtype, node.type.dtype)
         is_same = node.op == CAPTURE or widens or (keeps_order and squeezed(x.shape) == squeezed(node.type.shape))
         return self.plain(node.args[0]) if is_same else index
 
     def index(self, index: int) -> int:
-        """`plain`, for an index that is not negative, and so without JAX's wrapping of those that are."""
+        """`plain`, for an index that is in range, and so without JAX's wrapping of negative ones, or its narrowing."""
         node = self.nodes[index := self.plain(index)]
+        if node.op == "Convert" and is_integer(node.type.dtype) and DTYPES[node.type.dtype].bits >= 32:
+            return self.index(node.args[0]) if is_integer(self.nodes[node.args[0]].type.dtype) else index
         test = self.nodes[node.args[0]] if node.op == "Select" else node
         if node.op == "Select" and (test.op, test.attrs) == ("Compare", ("LT",)) and self.number(test.args[1]) == 0:
             return self.index(node.args[2]) if self.plain(test.args[0]) == self.plain(node.args[2]) else index
@@ -75,7 +88,9 @@ class Idioms:
         count = node.attrs[1].operands
         starts, yields = node.args[:count], node.args[count + 1 :]
         scopes = [scope for scope, _ in node.attrs[1].regions]
-        return Loop(count_trips(self.nodes, starts, scopes, node.args[count : count + 1], yields), starts, yields, scopes[1])
+        return Loop(
+            count_trips(self.nodes, starts, scopes, node.args[count : count + 1], yields), starts, yields, scopes[1]
+        )
 
     def carry(self, loop: Loop, index: int) -> int | None:
         """The position of the carry that a node is."""

@@ -25,6 +25,11 @@ def count_trips(
     if nodes[update.args[0]][:3] != (PARAMETER, (), (scopes[1], position)):
         return None
     start, limit, step = constant(starts[position]), constant(test.args[1]), constant(update.args[1])
-    if start is None or limit is None or step is None or not 0 < step <= integer_range(update.type.dtype)[1] - limit + 1:
+    if (
+        start is None
+        or limit is None
+        or step is None
+        or not 0 < step <= integer_range(update.type.dtype)[1] - limit + 1
+    ):
         return None
     return max(0, math.ceil((limit - start) / step))

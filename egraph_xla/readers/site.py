@@ -13,7 +13,7 @@ from egraph_xla.mlir import attributes
 from egraph_xla.ops import ShapeError, evaluate, infer
 from egraph_xla.ops.record import READERS
 from egraph_xla.ops.services import Unmodelled, need
-from egraph_xla.readers.calls import call_config, pure_target
+from egraph_xla.readers.calls import call_config, matrix_routine
 
 _IN_FORMULAS = {"value", "comparison_direction", "compare_type"}
 
@@ -94,8 +94,8 @@ class Site:
     def text(self, name: str) -> str:
         return str(self._op.attributes[name])
 
-    def pure_target(self) -> str:
-        return pure_target(self._op)
+    def matrix_routine(self) -> str:
+        return matrix_routine(self._op)
 
     def call_config(self) -> str:
         return call_config(self._op)

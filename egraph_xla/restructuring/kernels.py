@@ -11,7 +11,14 @@ from egraph_xla.restructuring.loops import is_plain_loop
 # Such a kernel runs on one thread, and without XLA's libraries.
 _LARGEST_VALUE, _LARGEST_PRODUCT = 2048, 4096  # elements, and multiplications
 _FEWEST_RUNS = 64
-_REFUSED = ops_with(Trait.LIBRARY) | {"Scatter", "ScatterAdd", "ScatterBlocks", "ScatterEach", "SelectAndScatter", "SelectRarely"}
+_REFUSED = ops_with(Trait.LIBRARY) | {
+    "Scatter",
+    "ScatterAdd",
+    "ScatterBlocks",
+    "ScatterEach",
+    "SelectAndScatter",
+    "SelectRarely",
+}
 _SOLVERS = ops_with(Trait.BACKWARD_STABLE)
 _ACCEPTED_OPAQUE = {
     WHILE,

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.numpy.linalg import inv, slogdet, solve
 
 from tests.accuracy import feeds
 
@@ -46,6 +47,21 @@ def clipped_gradients(a, g):
 
 def scanned(xs, w, v):
     return lax.scan(lambda total, x: (total + x @ w @ v, x @ w), jnp.zeros(xs.shape[1], xs.dtype), xs)
+
+
+def dominant(a):
+    """Well conditioned, and of the magnitude of `a`."""
+    return a + a.shape[-1] * abs(a).max() * jnp.eye(a.shape[-1], dtype=a.dtype)
+
+
+def log_determinants(a, b):
+    a, b = dominant(a / abs(a).max()), dominant(b / abs(b).max())
+    return [slogdet(m)[1] for m in (jnp.kron(a, b), jnp.tril(a))]
+
+
+def small_systems(a, b):
+    factor = jnp.linalg.cholesky(a := dominant(a))
+    return solve(a, b), factor, lax.linalg.lu(a)[0], lax.linalg.triangular_solve(factor, b, left_side=True, lower=True)
 
 
 def guarded(z, axis):
@@ -168,6 +184,32 @@ FUNCTIONS = {
     "part of a quotient": (lambda x, y, z: (x / y)[::2] / z[::2], "P P P"),
     "over part of a power": (lambda x, y: x[::2] / (y**0.3)[::2], "P P"),
 }
+SYSTEMS = {
+    "inverse": (lambda a, v: (inv(dominant(a)) @ v, v @ inv(dominant(a))), "M,M M"),
+    "solution times a vector": (lambda a, b, v: solve(dominant(a), b) @ v, "M,M M,9 9"),
+    "triangle from the right": (lambda a, b, v: v @ lax.linalg.triangular_solve(dominant(a), b), "9,9 M,9 M"),
+    "both ways": (lambda a, v: (solve(m := dominant(a), v), solve(m.T, v)), "6,6 6"),
+    "triangular system": (lambda a, v: solve(jnp.triu(dominant(a)), v), "M,M M"),
+    "diagonal system": (
+        lambda d, v: (solve(m := jnp.diag(abs(d)), v), lax.linalg.cholesky(m, symmetrize_input=False)),
+        "M M",
+    ),
+    "kronecker system": (lambda a, b, v: solve(jnp.kron(dominant(a), dominant(b)), v.ravel()), "4,4 5,5 4,5"),
+    "determinants": (log_determinants, "4,4 5,5"),
+    "small systems": (small_systems, "M,3,3 M,3,2"),
+}
+STRUCTURED = {
+    "differences": (lambda x: (jnp.eye(len(x), k=1, dtype=x.dtype) + 2 * jnp.eye(len(x), dtype=x.dtype)) @ x, "M,8"),
+    "frames": (lambda x: lax.conv_general_dilated_patches(x, (8,), (4,), "SAME"), "2,1,M"),
+    "transposed convolution": (lambda x, w: convolve(x, w, spread=(2, 2)), "2,9,9,4 4,4,4,3"),
+    "its odd kernel": (lambda x, w: convolve(x, w, spread=(2, 2)), "2,9,9,4 3,3,4,3"),
+    "complex product": (
+        lambda a, b, c: (z := lax.complex(a, b) @ lax.complex(b, c) + c @ lax.complex(a, b)).real + z.imag,
+        "M,M M,M M,M",
+    ),
+    "phases": (lambda a, b: jnp.exp(lax.complex(a, b)).imag, "P P"),
+    "angles": (lambda x, y: (jnp.sin(x), jnp.cos(x), jnp.arctan2(x, y), jnp.arccos(x / 9), jnp.arcsin(x / 9)), "P P"),
+}
 
 PROGRAMS = {
     name: Program(function, shapes, own_feeds)
@@ -177,6 +219,8 @@ PROGRAMS = {
         (LONG_SUMS, (feeds.positive, feeds.all_equal)),
         (SQUARES, (feeds.near_a_null_space,)),
         (DECISIONS, (feeds.on_bin_edges,)),
+        (SYSTEMS, (feeds.signed, feeds.positive, feeds.physical)),
+        (STRUCTURED, (feeds.signed, feeds.positive)),
         (TIES, (feeds.with_ties,)),
         (FUNCTIONS, (feeds.positive, feeds.of_any_exponent)),
     )

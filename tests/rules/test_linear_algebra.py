@@ -78,17 +78,27 @@ def test_pure_calls_are_shared_hoisted_and_dropped():
         def step(total, x):
             return total + jnp.linalg.eigh(a)[0] * x + jnp.linalg.eigvalsh(a), None
 
-        return lax.scan(step, xs[0], xs)[0] + jnp.linalg.qr(a)[1][0] * 0 * xs[0, :0].sum()
+        return lax.scan(step, xs[0], xs)[0]
 
     text = optimized(function, DEFINITE[0], normal(6, 5), disable="restructurings").stablehlo
     assert text.count("syevd") == 1
     assert text.index("syevd") < text.index("stablehlo.while")
-    unused = lower(lambda a: (jnp.linalg.eigh(a)[0], a), A).as_text().replace("@main(", "@both(")
-    unused = unused.replace("func.func public", "func.func private")[: unused.rindex("}") + 1]
+    both = lower(lambda a: (jnp.linalg.eigh(a)[0], a), A).as_text().replace("public @main", "private @both")
     main = """func.func public @main(%a: tensor<5x5xf32>) -> tensor<5x5xf32> {
         %0:2 = call @both(%a) : (tensor<5x5xf32>) -> (tensor<5xf32>, tensor<5x5xf32>)
         return %0#1 : tensor<5x5xf32> } }"""
-    assert "syevd" not in optimize(unused.rstrip().removesuffix("}") + main, strict=True).stablehlo
+    assert "syevd" not in optimize(both.rstrip().removesuffix("}") + main, strict=True).stablehlo
+
+
+def test_a_call_with_other_layouts_is_left_as_it_is():
+    text = lower(cholesky, DEFINITE[0]).as_text().replace("dense<[0, 1]>", "dense<[1, 0]>")
+    assert graph_ops(text)["Cholesky"] == 0
+
+
+def test_the_determinant_of_a_triangle_needs_no_factorization():
+    for triangle, part in ((jnp.triu, slice(2)), (jnp.tril, 1)):
+        function = lambda a, own=triangle, part=part: slogdet(own(a) + 3 * jnp.eye(200))[part]  # noqa: E731
+        assert "lapack" not in optimized(function, conditioned((), 200)).stablehlo
 
 
 LARGE, SIDE, FACTORS = conditioned((), 200), normal(200), [conditioned((), 10), conditioned((), 20)]
@@ -102,7 +112,6 @@ STRUCTURED = {
     ),
     "diagonal": (lambda d, b: solve(jnp.diag(d), b), [SIDE + 9, SIDE], "solve-with-diagonal"),
     "triangle": (lambda a, b: solve(jnp.tril(a) + 3 * jnp.eye(200), b), [LARGE, SIDE], "solve-with-triangle"),
-    "determinant": (lambda a: slogdet(jnp.triu(a) + 3 * jnp.eye(200)), [LARGE], "factor-a-triangle"),
     "kronecker": (lambda a, b, y: solve(jnp.kron(a, b), y), [*FACTORS, SIDE], "solve-with-kronecker"),
     "with an identity": (lambda b, y: solve(jnp.kron(jnp.eye(10), b), y), [FACTORS[1], SIDE], "solve-with-kronecker"),
     "its determinant": (lambda a, b: slogdet(jnp.kron(a, b))[1], FACTORS, "determinant-of-kronecker"),

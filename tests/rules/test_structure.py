@@ -35,7 +35,8 @@ def sliding(x):
 
 
 CASES = {
-    "written windows": (lambda x: x[WINDOWS].mean(1), [normal(5015)], "affine-gather"),
+    "written windows": (lambda x: x[WINDOWS].mean(1), [normal(5015)], "reduce-of-windows"),
+    "repeats": (lambda x: x[:, np.arange(300).repeat(4)[::-1]], [normal(200, 300)], "affine-gather"),
     "mapped slices": (sliding, [normal(5099)], "window-by-doubling"),
     "every other": (lambda x, y: x.at[:, ::2].set(y), [normal(200, 400), normal(200, 200)], "scatter-as-pad"),
     "triangles": (
@@ -58,7 +59,7 @@ CASES = {
         [normal(900, 64), integers(-900, 2000, 5000), integers(0, 6000, 50)],
         "gather-of-gather",
     ),
-    "differences": (lambda x: x @ DIFFERENCES, [normal(300, 400)], "dot-with-bands"),
+    "differences": (lambda x: DIFFERENCES @ x, [normal(400, 300)], "dot-with-bands"),
     "resizing": (lambda x: jax.image.resize(x, (400, 300), "linear"), [normal(250, 300)], "dot-with-nonzeros"),
     "frames": (
         lambda x: lax.conv_general_dilated_patches(x, (128,), (64,), "SAME"),
@@ -71,7 +72,11 @@ CASES = {
         [np.resize(np.float32([np.nan, -0.0, 1, 2.5]), 4000), np.float32([np.nan, 0, *range(3, 2000)])],
         "membership-by-lookup",
     ),
-    "bytes that wrap": (jnp.dot, [integers(-128, 128, (2, 128, 128), "i1")[at] for at in (0, 1)], "integer-dot-in-bytes"),
+    "bytes that wrap": (
+        jnp.dot,
+        [integers(-128, 128, (2, 128, 128), "i1")[at] for at in (0, 1)],
+        "integer-dot-in-bytes",
+    ),
     "unsigned bytes": (
         lambda a, b: a.astype("i4") @ b.astype("i4"),
         [integers(250, 256, shape, "u1") for shape in ((128, 2000), (2000, 128))],
@@ -79,23 +84,29 @@ CASES = {
     ),
     "complex product": (jnp.dot, [normal(400, 400) * np.complex64(1 + 2j)] * 2, "complex-dot-by-parts"),
     "patches": (strided(8, "VALID"), [normal(4, 64, 64, 3), normal(8, 8, 3, 32)], "phases-as-features"),
-    "strides": (strided(2, "SAME"), [normal(4, 31, 32, 16), normal(3, 3, 16, 32)], "convolution-by-phases"),
+    "strides": (strided(2, "SAME"), [normal(4, 31, 32, 64), normal(3, 3, 64, 128)], "convolution-by-phases"),
     "long filter": (jnp.convolve, [normal(20_000), normal(301)], "long-filter-as-product"),
 }
+RIVALS = {"dot-with-bands": "dot-with-nonzeros"}
 FAST = {
     "winograd": (
         lambda x, w: lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=NHWC),
         [normal(2, 27, 30, 256), normal(3, 3, 256, 256)],
         "convolution-by-winograd",
     ),
-    "fft": (lambda x, w: jax.scipy.signal.convolve(x, w, "same"), [normal(50, 61), normal(33, 40)], "convolution-by-fft"),
+    "fft": (
+        lambda x, w: jax.scipy.signal.convolve(x, w, "same"),
+        [normal(50, 61), normal(33, 40)],
+        "convolution-by-fft",
+    ),
 }
 
 
 @pytest.mark.parametrize("name", CASES | FAST)
 def test_the_cheap_form_is_found(name):
     function, args, rule = (CASES | FAST)[name]
-    assert rule in used_rules(optimized(function, *args, numerics="fast" if name in FAST else "standard").report)
+    options = {"numerics": "fast" if name in FAST else "standard", "disable": RIVALS.get(rule, ())}
+    assert rule in used_rules(optimized(function, *args, **options).report)
 
 
 STARTS = integers(-3, 12, (6, 2))

@@ -64,7 +64,9 @@ def places_of_blocks(x: Term, starts: Term, blocks: Any, array: Shape, drops: bo
         first = make("Add", first, make("Multiply", convert(inside, "s32"), steps.get(axis, 0)))
     places = arrange(first, outer, labels, shape)
     for axis in einsum.among(partial, list(counted)):
-        places = make("Add", places, make("Multiply", make("Iota", "s32", shape, labels.index(counted[axis])), steps[axis]))
+        places = make(
+            "Add", places, make("Multiply", make("Iota", "s32", shape, labels.index(counted[axis])), steps[axis])
+        )
     if drops:
         places = make("Select", arrange(fits, outer, labels, shape), places, -1)
     own: Labels = tuple(_MERGED if axis in partial else counted[axis] for axis in merged)

@@ -117,7 +117,9 @@ def bounds(x: Term) -> tuple[int, int]:
     if made.op and (Trait.PICKS in OPS[made.op].traits or made.op in ("Convert", "Add", "Subtract")):
         operands = made.args if OPS[made.op].elementwise else made.args[:1]
         # Only ops on values that were widened are followed, which keeps this short.
-        is_near = len(operands) == 1 or all(arg.made.op in ("Convert", "Constant", "BroadcastInDim") for arg in operands)
+        is_near = len(operands) == 1 or all(
+            arg.made.op in ("Convert", "Constant", "BroadcastInDim") for arg in operands
+        )
         if is_near and not is_inexact(operands[0].type.dtype) and x.type.dtype != "pred":
             (a, b), *others = map(bounds, operands)
             for c, d in others:
