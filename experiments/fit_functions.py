@@ -1,4 +1,4 @@
-"""Fits the numbers of the vector functions, and rewrites them in their rule file: python -m experiments.fit_functions"""
+"""Fits the numbers of the vector functions, and writes them to their rules: python -m experiments.fit_functions"""
 
 import math
 import textwrap

@@ -109,7 +109,7 @@ def samples(function: Function, dtype: str, chunks: int) -> Iterator[list[Array]
     """Pairs of special values, and then in turn any bits, hard cases twice, and usual arguments."""
     random, count = np.random.default_rng(0), len(function.usual)
     limits = np.finfo(dtype)
-    special = [sign * own for own in (*_SPECIAL, limits.max, limits.smallest_normal) for sign in (1, -1)]
+    special = [sign * own for own in [*_SPECIAL, float(limits.max), float(limits.tiny)] for sign in (1, -1)]
     yield [np.resize(own, _CHUNK) for own in zip(*itertools.product(special, repeat=count), strict=True)]
     for chunk in range(chunks):
         if chunk % 4 == 0:
@@ -175,7 +175,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=list(FUNCTIONS))
     parser.add_argument("--quick", action="store_true", help="4 million samples each, for 100 million or every value")
     options, failed = parser.parse_args(), False
-    for name, dtype in ((name, dtype) for name in options.names for dtype in FUNCTIONS[name].dtypes):
+    for name, dtype in [(own, dtype) for own in options.names for dtype in FUNCTIONS[own].dtypes]:
         function = FUNCTIONS[name]
         if not (forms := compiled(function, dtype)):
             print(f"{name} {dtype}: this version of JAX writes it out itself")

@@ -49,10 +49,10 @@ def test_a_loop_body_is_optimized():
 
 def test_invariant_work_leaves_the_loop():
     result = optimized(
-        lambda a, v: lax.fori_loop(0, 50, lambda _, v: 0.5 * v + jnp.sin(a).sum(0), v), CHAIN[0], CHAIN[2]
+        lambda a, v: lax.fori_loop(0, 50, lambda _, v: 0.5 * v + jnp.tanh(a).sum(0), v), CHAIN[0], CHAIN[2]
     )
-    assert "sine" in result.stablehlo
-    assert "sine" not in ops(loop_body(result.stablehlo))
+    assert "tanh" in ops(result.stablehlo)
+    assert "tanh" not in ops(loop_body(result.stablehlo))
 
 
 def test_work_on_a_scanned_input_is_batched():

@@ -51,7 +51,7 @@ def forget() -> None:
 
 
 def made_up_arguments(types: Sequence[TensorType], solves: bool = False) -> Iterator[list[Array]]:
-    """Guesses at valid arguments, from the most varied to the tamest. With `solves`, square ones are well conditioned."""
+    """Guesses at valid arguments, from the most varied to the tamest. With `solves`, matrices are regular."""
     random_state = np.random.default_rng(0)
 
     def draw(type: TensorType, positive_up_to_rank: int) -> Array:

@@ -56,7 +56,7 @@ def has_structure(op: Any, type: TensorType) -> bool:
     """Whether a constant may be indices, or is mostly zeros."""
     if type.dtype not in ("s32", "s64", "u32", "u64", "f32", "f64"):
         return False
-    return not is_float(type.dtype) or np.count_nonzero(np.asarray(op.attributes["value"])) <= _SPARSE * type.size
+    return not is_float(type.dtype) or int(np.count_nonzero(np.asarray(op.attributes["value"]))) <= _SPARSE * type.size
 
 
 def literal(op: Any, type: TensorType) -> Literal:

@@ -117,7 +117,7 @@ def _example_blocks(draw: Draw, x: TensorType) -> tuple[Any, Blocks, Shape]:
 
 @define
 class GatherBlocks(Op):
-    """Any other gather: blocks of `sizes`, each from its clamped `starts`. `blocks` has StableHLO's dimension numbers."""
+    """Any other gather: blocks of `sizes`, each from its clamped `starts`. `blocks` are the dimension numbers."""
 
     signature, traits, frequency = "x starts : blocks sizes", Gather.traits, 0.2
     mlir, reads = "stablehlo.gather", Gather.reads

@@ -60,7 +60,7 @@ class _Sorting(Op):
 
     def work(self, result: TensorType, x: TensorType, *rest: Any) -> Work:
         weight = 1 if is_float(x.dtype) else _OF_INTEGERS if self.name == "ArgSort" else _OF_INTEGERS_ALONE
-        return _sorting_work(x, *rest, weight)
+        return _sorting_work(x, rest[0], weight)
 
     def example(self, draw: Draw, x: Any) -> Any:
         return OPS["Slice"].example(draw, draw.make(self.name, x, draw.axis(x)))

@@ -6,7 +6,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from egraph_xla.errors import OptimizationError
-from egraph_xla.mlir.attributes import HINTS
+from egraph_xla.mlir.attributes import HINTS, dict_of
 from egraph_xla.mlir.program import KEPT_APART
 from egraph_xla.ops.libraries import CALL_ATTRIBUTES, PURE_TARGETS
 from egraph_xla.system.limits import MAX_NESTING, MAX_OPS
@@ -28,10 +28,10 @@ def pure_target(op: Any) -> str:
     """The library routine that a custom call calls, if it does no more than that."""
     if op.name != "stablehlo.custom_call" or not set(op.attributes) - HINTS <= set(CALL_ATTRIBUTES.split()):
         return ""
-    has_effect = "has_side_effect" in op.attributes and op.attributes["has_side_effect"].value
-    has_effect = has_effect or ("called_computations" in op.attributes and len(op.attributes["called_computations"]))
-    own = op.attributes["mhlo.frontend_attributes"] if "mhlo.frontend_attributes" in op.attributes else ()
-    is_annotated = any(entry.name not in ("num_batch_dims", "xla.sdy.sharding_rule") for entry in own)
+    own = dict_of(op)
+    has_effect = ("has_side_effect" in own and own["has_side_effect"].value) or len(own.get("called_computations", ()))
+    hints = own.get("mhlo.frontend_attributes", ())
+    is_annotated = any(entry.name not in ("num_batch_dims", "xla.sdy.sharding_rule") for entry in hints)
     target: str = op.attributes["call_target_name"].value
     return target if PURE_TARGETS.fullmatch(target) and not (has_effect or is_annotated) else ""
 

@@ -55,7 +55,7 @@ def dominant(a):
 
 
 def log_determinants(a, b):
-    a, b = dominant(a / abs(a).max()), dominant(b / abs(b).max())
+    a, b = (jnp.tanh(own) + 9 * np.eye(len(own), dtype=own.dtype) for own in (a, b))
     return [slogdet(m)[1] for m in (jnp.kron(a, b), jnp.tril(a))]
 
 

@@ -89,6 +89,8 @@ def test_operands_give_the_result_that_was_asked_for(name):
         result = TensorType(
             draw.element_type(["f32", "s32", "pred", "c64"]), tuple(draw.size() for _ in range(random.randrange(5)))
         )
+        if name == "Lu":
+            result = TensorType.of_parts(result, *[TensorType("s32", result.shape[:-1])] * 2)
         try:
             operands, attrs = OPS[name].operands_for(draw, result)
             found = infer(name, tuple(operands), attrs)

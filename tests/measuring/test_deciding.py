@@ -129,7 +129,7 @@ def test_a_rerun_gives_the_same_bytes_and_runs_nothing(clock):
 
 
 def test_a_plain_simplification_is_not_timed(clock):
-    report = measured(lambda x: jnp.sin(x.T.T), LARGE[0]).report
+    report = measured(lambda x: jnp.tanh(x.T.T), LARGE[0]).report
     assert ([change.verdict for change in report.changes], clock.calls) == (["plain"], [])
 
 

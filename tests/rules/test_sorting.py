@@ -28,7 +28,11 @@ CASES = {
     "short argsort": (lambda x: jnp.argsort(x, 0, descending=True), awkward(70, 200), "argsort-by-ranks"),
     "short argsort of integers": (jnp.argsort, awkward(500, 16, dtype="i4"), "argsort-by-ranks"),
     "short median": (lambda x: jnp.median(x, 0), awkward(9, 4000, nan=False), "select-by-ranks"),
-    "computed rank": (lambda x: jnp.sort(x, 0)[(x[0, 0] > 0) + 3], awkward(20, 2000), "gather-by-ranks"),
+    "computed rank": (
+        lambda x: jnp.take_along_axis(jnp.sort(x, 0), (x[:1] > 0) + 3, 0),
+        awkward(20, 2000),
+        "gather-by-ranks",
+    ),
     "experts": (lambda x: lax.top_k(x, 2), awkward(8000, 8), "top-k-by-ranks"),
     "long sort": (jnp.sort, awkward(3, 5000), "sort-as-integers"),
     "long sort of f16": (jnp.sort, awkward(5000, dtype="f2"), "sort-as-integers"),

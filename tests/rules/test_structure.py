@@ -84,7 +84,11 @@ CASES = {
     ),
     "complex product": (jnp.dot, [normal(400, 400) * np.complex64(1 + 2j)] * 2, "complex-dot-by-parts"),
     "patches": (strided(8, "VALID"), [normal(4, 64, 64, 3), normal(8, 8, 3, 32)], "phases-as-features"),
-    "strides": (strided(2, "SAME"), [normal(4, 31, 32, 64), normal(3, 3, 64, 128)], "convolution-by-phases"),
+    "strides": (
+        lambda x, w: lax.conv_transpose(x, w, (3, 3), "SAME"),
+        [normal(4, 15, 16, 64), normal(4, 5, 64, 64)],
+        "convolution-by-phases",
+    ),
     "long filter": (jnp.convolve, [normal(20_000), normal(301)], "long-filter-as-product"),
 }
 RIVALS = {"dot-with-bands": "dot-with-nonzeros"}

@@ -58,16 +58,16 @@ def test_without_time_for_the_solver_it_is_no_worse_than_the_input(seed):
 
 def test_a_value_stays_in_its_loop_if_the_rewrite_that_hoists_it_is_banned():
     def function(a, start):
-        return lax.fori_loop(0, 50, lambda _, x: x + jnp.sin(jnp.concatenate([a, x]))[:999], start)
+        return lax.fori_loop(0, 50, lambda _, x: x + jnp.tan(jnp.concatenate([a, x]))[:999], start)
 
-    def scopes_of_sines(proposal):
+    def scopes_of_tangents(proposal):
         found = patched(graph, proposal.patches)
         placed = zip(found.nodes, found.node_scopes(), strict=True)
-        return [scope for node, scope in placed if node.op == "Sine"]
+        return [scope for node, scope in placed if node.op == "Tan"]
 
     program = load(lower(function, normal(999), normal(999)))
     graph, _ = read_function(program.entry, program.module)
     free = search(graph, make_settings(), Variation())
-    assert scopes_of_sines(free) == [0]
+    assert scopes_of_tangents(free) == [0]
     banned = frozenset().union(*(patch.decisions for patch in free.patches))
-    assert scopes_of_sines(search(graph, make_settings(), Variation(banned=banned))) == [2]
+    assert scopes_of_tangents(search(graph, make_settings(), Variation(banned=banned))) == [2]

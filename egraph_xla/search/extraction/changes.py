@@ -11,7 +11,7 @@ from egraph_xla.costs.model import CostModel, node_flops
 from egraph_xla.ir.graph import CAPTURE, FLOATING, PARAMETER, Node
 from egraph_xla.search.extraction.alignment import Alignment, Extraction
 from egraph_xla.search.patches import Decision, Patch
-from egraph_xla.search.saturation.egraph import EGraph, lineage
+from egraph_xla.search.saturation.egraph import EGraph, ENode, lineage
 
 _FREE = ("Reshape", "BroadcastInDim", CAPTURE, PARAMETER)
 
@@ -135,11 +135,17 @@ class _Describer:
         self._flops = node_flops(egraph.graph), node_flops(extraction.graph)
         self._counted: set[int] = set()
 
+    def _is_a_piece(self, node: ENode) -> bool:
+        """Large forms share their first steps, so the rule that is named first should be one that made a last step."""
+        find = self._egraph.find
+        return not (node.rule and node.rule.expands and find(node.eclass) == find(node.causes[0].eclass))
+
     def patch(self, group: list[int]) -> Patch:
         split, (old_times, new_times) = self._split, self._times
         removed, added = split.removed(group), split.added(group)
         places = [split.places[number] for number in added]
         made = [self._chosen[at] for at in sorted(places, key=lambda at: -new_times[at]) if self._chosen[at].rule]
+        made.sort(key=self._is_a_piece)
         merged = [old for old in removed if not made or split.replaces.get(old, -1) >= 0]
         rules = dict.fromkeys([*lineage(made), *(r for old in merged for r in self._egraph.nodes[old].rewritten_by)])
         ordered = sorted(rules, key=lambda rule: rule.subsumes or rule.states_facts)
