@@ -1,0 +1,44 @@
+"""Traces the programs to FOLDER/SET/NAME.mlir, with the inputs in NAME.npz. It needs `requirements.txt` installed."""
+
+import argparse
+import importlib
+import os
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from experiments.programs import SET_NAMES
+from experiments.programs.building import SETS, Program, seed_inputs
+
+
+def trace(name: str, program: Program, folder: Path) -> None:
+    jax.config.update("jax_enable_x64", program.x64)
+    seed_inputs(name)
+    function, arguments = program.build()
+    leaves, tree = jax.tree.flatten(arguments)
+    inputs = [np.asarray(jnp.asarray(leaf)) for leaf in leaves]
+    flat = jax.jit(lambda *own: jax.tree.leaves(function(*jax.tree.unflatten(tree, own))), keep_unused=True)
+    text = flat.lower(*inputs).as_text()
+    folder.mkdir(parents=True, exist_ok=True)
+    np.savez(folder / f"{name}.npz", allow_pickle=False, **{f"value{i}": own for i, own in enumerate(inputs)})
+    (folder / f"{name}.mlir").write_text(text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="of sets or programs")
+    options = parser.parse_args()
+    os.environ |= {"KERAS_BACKEND": "jax", "EQX_ON_ERROR": "nan"}  # Equinox's checks would be host callbacks
+    for set_name in SET_NAMES:
+        importlib.import_module(f"experiments.programs.{set_name}")
+        for name, program in SETS[set_name].items():
+            if not options.only or {name, set_name} & set(options.only):
+                print(set_name, name, flush=True)
+                trace(name, program, options.folder / set_name)
+
+
+if __name__ == "__main__":
+    main()
