@@ -26,9 +26,21 @@ proofs: $(VENV)/.installed
 	$(BIN)/egraph-xla rules prove -o rules/proofs.json
 
 # The peer is only published for Python 3.11. Without it the figures lack its column.
-figures: $(VENV)/.installed
+figures: $(VENV)/.installed results/programs/.traced
 	-$(BIN)/python -m pip install -q -e '.[peer]'
+	$(BIN)/python -m experiments.whole_programs results/programs --output results
 	$(BIN)/python -m experiments.speedup --output results
+	$(BIN)/python -m experiments.function_errors
+	$(BIN)/python -m experiments.predictions
+	$(BIN)/python -m experiments.overhead
+	$(BIN)/python -m experiments.scaling
+
+# The libraries pin their own jax, so they get an environment of their own.
+results/programs/.traced: $(wildcard experiments/programs/*.py) experiments/programs/requirements.txt
+	$(PYTHON) -m venv .venv-programs
+	.venv-programs/bin/python -m pip install -q -r experiments/programs/requirements.txt
+	.venv-programs/bin/python -m experiments.programs.trace results/programs
+	touch $@
 
 gpu: $(VENV)/.installed
 	$(BIN)/python -m pip install -q -e '.[cuda]'

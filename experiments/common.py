@@ -23,3 +23,7 @@ def save(folder: Path, name: str, results: Any) -> None:
 
 def speedup_text(record: dict[str, Any]) -> str:
     return f"{record['speedup']:.2f}x" if record["status"] == "ok" else str(record["status"])
+
+
+def markdown_table(head: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])

@@ -4,35 +4,24 @@ import json
 import statistics
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
 import egraph_xla
-from experiments import workloads
-from experiments.common import make_parser, save, speedup_text
+from experiments import peer, workloads
+from experiments.common import make_parser, markdown_table, save, speedup_text
 
 Results = dict[str, dict[str, dict[str, Any]]]  # by workload, then by contender
-
-# In a process of its own, since it loads a second copy of MLIR and can abort.
-_PEER = """
-import sys
-from enzyme_ad.jax import enzyme_call, full_optimization_pass_pipeline
-passes = full_optimization_pass_pipeline() + ",tensor-empty-raise,drop-unsupported-attributes"
-entry, text = enzyme_call.run_pass_pipeline([], sys.stdin.read(), passes)
-print(text.replace(f"private @{entry}(", "public @main("))
-"""
 
 
 def measure(name: str, contender: str, target: str, costs: Path | None = None) -> dict[str, Any]:
     program, inputs = workloads.lowered(name, target)
     options: dict[str, Any] = {"no rules": {"disable": "*"}, "tuned": {"tune": True}}.get(contender, {})  # type: ignore[assignment]
     try:
-        if contender == "Enzyme-JAX":
-            line = [sys.executable, "-c", _PEER]
-            options["against"] = subprocess.check_output(line, input=program.as_text(), text=True, timeout=300)
+        if contender == peer.NAME:
+            options["against"] = peer.optimized(program.as_text())
         return egraph_xla.bench(program, inputs=inputs, target=target, costs=costs, **options).to_dict()
     except (subprocess.SubprocessError, egraph_xla.Error) as error:
         return {"status": "failed", "detail": str(error)[-300:]}
@@ -40,14 +29,13 @@ def measure(name: str, contender: str, target: str, costs: Path | None = None) -
 
 def table(results: Results) -> str:
     contenders = list(next(iter(results.values())))
-    rows = [["Workload", *contenders], ["---"] * (1 + len(contenders))]
-    rows += [[name, *(speedup_text(own[contender]) for contender in contenders)] for name, own in results.items()]
+    rows = [[name, *(speedup_text(own[contender]) for contender in contenders)] for name, own in results.items()]
     means = []
     for contender in contenders:
         good = [own[contender]["speedup"] for own in results.values() if own[contender]["status"] == "ok"]
         part = f" ({len(good)} of {len(results)})" if len(good) < len(results) else ""
         means.append(f"{statistics.geometric_mean(good):.2f}x{part}" if good else "-")
-    return "\n".join(f"| {' | '.join(row)} |" for row in [*rows, ["Geometric mean", *means]])
+    return markdown_table(["Workload", *contenders], [*rows, ["Geometric mean", *means]])
 
 
 def plot(results: Results, path: Path) -> None:
@@ -73,7 +61,7 @@ def main() -> None:
     parser.add_argument("--tune", action="store_true", help="add a column with tuning, which takes a minute a workload")
     parser.add_argument("--resume", action="store_true", help="keep the timings already in the output folder")
     options = parser.parse_args()
-    contenders = ["egraph_xla", *["tuned"] * options.tune, "no rules", *["Enzyme-JAX"] * bool(find_spec("enzyme_ad"))]
+    contenders = ["egraph_xla", *["tuned"] * options.tune, "no rules", *[peer.NAME] * peer.IS_INSTALLED]
     stem = f"speedup-{options.target}"
     earlier = json.loads((options.output / f"{stem}.json").read_text()) if options.resume else {}
     results: Results = {}
