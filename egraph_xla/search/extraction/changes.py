@@ -138,7 +138,8 @@ class _Describer:
     def _is_a_piece(self, node: ENode) -> bool:
         """Large forms share their first steps, so the rule that is named first should be one that made a last step."""
         find = self._egraph.find
-        return not (node.rule and node.rule.expands and find(node.eclass) == find(node.causes[0].eclass))
+        is_last_step = any(find(node.eclass) == find(matched.eclass) for matched in node.causes[:1])
+        return not (node.rule and node.rule.expands and is_last_step)
 
     def patch(self, group: list[int]) -> Patch:
         split, (old_times, new_times) = self._split, self._times
