@@ -13,6 +13,7 @@ from egraph_xla.measuring.subject import Subject
 from egraph_xla.report import Change, Verdict
 from egraph_xla.restructuring import catalogue
 from egraph_xla.restructuring.catalogue import Circumstances, Restructuring, Step
+from egraph_xla.restructuring.editor import simplified
 from egraph_xla.restructuring.prices import Prices
 from egraph_xla.search import caution
 from egraph_xla.search.outcome import Choice, Difference, Outcome, Variation
@@ -44,6 +45,7 @@ class Planner:
         ]
         self._patched: dict[frozenset[Patch], Graph] = {}
         self._steps: dict[tuple[int, str, bool], tuple[Graph, Step | None]] = {}  # the graph keeps its id taken
+        self._simple: dict[int, tuple[Graph, Graph]] = {}
         self.is_raced = False
         self.verdicts: dict[str, Verdict] = {}  # of those that had a race of their own
 
@@ -52,10 +54,15 @@ class Planner:
             self._patched[key] = patched(self._subject.graph, choice.kept)
         return self._patched[key]
 
+    def _simplified(self, graph: Graph) -> Graph:
+        if id(graph) not in self._simple:
+            self._simple[id(graph)] = graph, simplified(graph)
+        return self._simple[id(graph)][1]
+
     def _step(self, restructuring: Restructuring, graph: Graph) -> Step | None:
         if (key := (id(graph), restructuring.name, self.is_raced)) not in self._steps:
             given = Circumstances(self._prices, self._subject.settings.numerics, self.is_raced)
-            step = catalogue.applied(restructuring, graph, given)
+            step = catalogue.applied(restructuring, self._simplified(graph), given)
             if step and restructuring.name == _SEARCHED_AGAIN:
                 step = step._replace(graph=self._searched(step.graph))
             self._steps[key] = graph, step

@@ -130,13 +130,12 @@ class Step(NamedTuple):
         return (self.nanoseconds[0] - self.nanoseconds[1]) / self.total
 
 
-def applied(restructuring: Restructuring, graph: Graph, given: Circumstances) -> Step | None:
-    """None if it finds nothing to change."""
+def applied(restructuring: Restructuring, before: Graph, given: Circumstances) -> Step | None:
+    """None if it finds nothing to change. `before` is already `simplified`."""
     if restructuring.needs_a_loop and not any(
-        node.op == OPAQUE and node.attrs[1].name == WHILE for node in graph.nodes
+        node.op == OPAQUE and node.attrs[1].name == WHILE for node in before.nodes
     ):
         return None
-    before = simplified(graph)
     if not (found := restructuring.apply(before, given)):
         return None
     after = simplified(found)

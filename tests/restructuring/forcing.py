@@ -16,6 +16,7 @@ from egraph_xla.lowering.function import write_module
 from egraph_xla.readers.function import read_function
 from egraph_xla.readers.program import load
 from egraph_xla.restructuring import catalogue, layout, packing, tiling
+from egraph_xla.restructuring.editor import simplified
 from egraph_xla.restructuring.prices import Prices
 from tests.support import assert_close, lower, run
 
@@ -60,7 +61,7 @@ def restructured(function, *args, names, prices=None, numerics="standard"):
     with program.module.context, ir.Location.unknown():
         source, origins = graph, _ = read_function(program.entry, program.module)
         for own in catalogue.RESTRUCTURINGS:
-            if own.name in names and (step := catalogue.applied(own, graph, given)):
+            if own.name in names and (step := catalogue.applied(own, simplified(graph), given)):
                 graph = step.graph
                 made.add(own.name)
         module = write_module(finished(graph, source, numerics, "cpu"), origins, program.entry, program.module, "cpu")

@@ -17,6 +17,7 @@ _HORIZON = 8192
 _BATCH = 1500  # slots handed to HiGHS at once, where the pieces are small
 _LARGEST_RELAXED, _LARGEST_EXACT = 20_000, 400  # slots in a piece
 _MOST_EXACT = 12  # pieces, beyond one in a hundred
+_WORTH_EXACT = 0.01  # of the whole cost; branching can take seconds, and gains a few percent of its piece
 
 
 def solve(options: Sequence[list[Option]], roots: Sequence[int], deadline: float = math.inf) -> Choice:
@@ -25,16 +26,18 @@ def solve(options: Sequence[list[Option]], roots: Sequence[int], deadline: float
     choice = greedy.by_shares(acyclic, (option for own in acyclic.values() for option in own if option.original))
     pieces, required = _pieces(_without_negligible(acyclic, choice, roots), roots)
     exact_left = _MOST_EXACT + len(pieces) // 100
+    least = _WORTH_EXACT * greedy.total_cost(choice, roots)
     for batch in _batches(pieces):
         whole = {slot: own for piece in batch for slot, own in piece.items()}
         relaxed, split = _attempt(whole, required, deadline, relaxed=True)
         for piece in batch:
             solved = relaxed
             if not split.isdisjoint(piece):
-                exact: Choice = {}
-                if len(piece) <= _LARGEST_EXACT and exact_left:
+                own_roots = required & piece.keys()
+                solved = _best_improved(piece, own_roots, relaxed)
+                if len(piece) <= _LARGEST_EXACT and exact_left and greedy.total_cost(solved, own_roots) >= least:
                     exact, exact_left = _attempt(piece, required, deadline, relaxed=False)[0], exact_left - 1
-                solved = _best_improved(piece, required & piece.keys(), relaxed, exact)
+                    solved = _best_improved(piece, own_roots, relaxed, exact)
             choice |= {slot: acyclic[slot][_number(solved[slot])] for slot in piece if slot in solved}
     return choice
 

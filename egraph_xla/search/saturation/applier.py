@@ -20,6 +20,7 @@ from egraph_xla.ops import ShapeError
 from egraph_xla.search.saturation.egraph import EGraph, ENode, Fact, Row
 from egraph_xla.search.saturation.engine import Match
 from egraph_xla.search.saturation.pruning import Pruner
+from egraph_xla.search.saturation.slicing import SliceTravel
 
 _LARGEST_GROUP = 64
 
@@ -74,6 +75,7 @@ class Applier:
         self.egraph, self.records = egraph, {rule: RuleRecord() for rule in rules}
         self._rules, self._limits, self._on_claim = rules, limits, on_claim
         self._pruner = Pruner(egraph, model) if model else None
+        self._travel = SliceTravel(egraph.graph) if model else None
         self.still_growing: list[RuleRecord] = []
         self.ran_out_of_time = False
         self._current: ENode | None = None
@@ -112,6 +114,8 @@ class Applier:
             rows = [self.egraph.rows[number] for number in match[1:]]
             causes = tuple([row.node for row in rows])
             if self._is_spent(causes, rule) or (rationed and not rationed.may_expand(rule, causes[0])):
+                continue
+            if self._travel and not (rule.layer or phase.is_final) and self._travel.is_too_far(causes):
                 continue
             if record.added > budget or record.matches > 20 * budget or self.exhausted(phase.is_final):
                 record.limited = True

@@ -1,6 +1,5 @@
 """The schedule's rounds of matching and applying, bounded by counts so that a run can be repeated."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,6 +11,9 @@ from egraph_xla.language.schedule import Phase, schedule
 from egraph_xla.search.saturation.applier import Applier, Limits, Observer, RuleRecord
 from egraph_xla.search.saturation.egraph import EGraph
 from egraph_xla.search.saturation.engine import Engine, Match
+
+# A fact moves one op in each round, so a deep program needs many rounds that add no node, and those are quick.
+_SHARE_OF_A_QUIET_ROUND = 1 / 16
 
 
 @dataclass
@@ -67,8 +69,9 @@ def _search(
     on_round: Callable[[int], None],
 ) -> None:
     """What a phase leaves undone is for the next. Only the last can be cut short."""
-    for rounds in itertools.count():
-        on_round(rounds)
+    rounds = 0.0
+    while True:
+        on_round(int(rounds))
         reason = "round limit" if rounds >= min(most_rounds, phase.rounds) else applier.exhausted()
         if reason and not is_last:
             return
@@ -80,8 +83,10 @@ def _search(
             for record in applier.still_growing:
                 record.limited = True
             return
+        nodes = len(result.egraph.nodes)
         applier.apply_all(matches, phase)
         result.rounds += 1
+        rounds += 1 if len(result.egraph.nodes) > nodes else _SHARE_OF_A_QUIET_ROUND
 
 
 def _finish(engine: Engine, applier: Applier, rules: Sequence[Rule]) -> None:
