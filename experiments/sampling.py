@@ -17,8 +17,8 @@ from egraph_xla.ir.types import Array
 from egraph_xla.lowering.runtime import Executable, device_for, to_device
 from egraph_xla.measuring.accuracy import relative_error, tolerance
 from egraph_xla.measuring.device import describe
+from egraph_xla.measuring.guesses import made_up_arguments
 from egraph_xla.measuring.session import runnable_text
-from egraph_xla.measuring.whole_worker import made_up_arguments
 from egraph_xla.options import TARGETS
 from egraph_xla.pipeline import optimize_program
 from egraph_xla.readers.arguments import argument_types

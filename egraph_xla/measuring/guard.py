@@ -48,7 +48,7 @@ class Guard:
         if len(nodes) > _MOST_NODES or subject.program.payloads or constants > _MOST_CONSTANT_BYTES:
             raise OptimizationError("it is too large to compile twice more")
         self._subject, self._planner, self._device, self._log = subject, planner, device, log
-        self.session = Session(subject.program, device, subject.inputs, seconds)
+        self.session = Session(subject.program, device, subject.inputs, seconds, subject.graph)
         self._names: dict[str, str] = {}
         self._is_finite = self._has_started = False
         self.can_run = False

@@ -33,7 +33,7 @@ def profile_lines(subject: Subject, graphs: Sequence[Graph]) -> tuple[list[Profi
     settings, profiles = subject.settings, []
     describe(settings.target)
     with Device(settings.target, settings.memory_limit) as device:
-        session = Session(subject.program, device, subject.inputs, settings.time_limit)
+        session = Session(subject.program, device, subject.inputs, settings.time_limit, subject.graph)
         for graph in graphs:
             with subject.program.module.context, ir.Location.unknown():
                 program = subject.lowered(graph)

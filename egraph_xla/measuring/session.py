@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from egraph_xla.errors import Error, OptimizationError
+from egraph_xla.ir.graph import Graph
 from egraph_xla.ir.types import UNMODELLED, Array
 from egraph_xla.lowering.formats import runnable_copy, stablehlo_text
 from egraph_xla.measuring import whole_worker
 from egraph_xla.measuring.accuracy import tolerance
 from egraph_xla.measuring.device import Device
+from egraph_xla.measuring.guesses import Hints, index_limits
 from egraph_xla.measuring.timing import Duel, Terms
 from egraph_xla.measuring.whole_worker import INPUT, Checked, Compiled
 from egraph_xla.mlir.program import Program
@@ -36,13 +38,21 @@ def runnable_text(program: Program, has_locations: bool = False) -> str:
 class Session:
     """Each step is taken when it is first needed, and again if the worker has died since."""
 
-    def __init__(self, program: Program, device: Device, arguments: Sequence[Array] | None, seconds: float) -> None:
+    def __init__(
+        self,
+        program: Program,
+        device: Device,
+        arguments: Sequence[Array] | None,
+        seconds: float,
+        graph: Graph | None = None,
+    ) -> None:
         if program.count("partitions") * program.count("replicas") > 1:
             raise OptimizationError("it runs on several devices")
         self.text, self._types = runnable_text(program), argument_types(program)
         if _EFFECT.search(self.text) or UNMODELLED in self._types:
             raise OptimizationError("it has side effects, callbacks, or arguments that are not plain arrays")
         self.seconds, self._device, self._arguments = seconds, device, arguments
+        self._hints = Hints(bool(_SOLVER.search(self.text)), index_limits(graph) if graph else ())
         self._texts = {INPUT: self.text}
         self._worker: Worker | None = None
         self._compiled: dict[str, Compiled] = {}
@@ -73,7 +83,7 @@ class Session:
         """Runs the input, for the results that others must match."""
         self.compile(INPUT)
         if not self._started:
-            given = self._types, self._arguments, bool(_SOLVER.search(self.text))
+            given = self._types, self._arguments, self._hints
             self._device.call(whole_worker.start, *given, seconds=seconds or self.seconds)
             self._started = True
 
@@ -94,8 +104,14 @@ class Session:
 
     def agrees(self, name: str) -> bool:
         """Whether a program's results are the input's, or else no further from float64 than the input's are."""
-        checked = self.check(name)
-        if checked.error <= tolerance(self.text, self._device.target):
+        checked, allowed = self.check(name), tolerance(self.text, self._device.target)
+        if (
+            checked.error > allowed
+            and self._arguments is None
+            and self.run(whole_worker.find_steadier_arguments, (), allowed)
+        ):
+            checked = self.check(name)
+        if checked.error <= allowed:
             return True
         if checked.error_against_float64 is None:
             self.compute_in_float64()

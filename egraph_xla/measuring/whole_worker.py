@@ -1,6 +1,5 @@
 """What the measuring worker runs on whole programs. It holds one set of arguments, and executables to compare."""
 
-import math
 import random
 import time
 from collections.abc import Iterator, Sequence
@@ -9,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from egraph_xla.ir.dtypes import DTYPES, integer_range, is_inexact, name_of
+from egraph_xla.ir.dtypes import float_info, is_inexact, name_of
 from egraph_xla.ir.types import Array, TensorType
 from egraph_xla.lowering.runtime import Executable, device_for, to_device
 from egraph_xla.measuring.accuracy import float64_text, relative_error, to_float64
+from egraph_xla.measuring.guesses import Hints, made_up_arguments
 from egraph_xla.measuring.timing import Duel, Terms, duel
 from egraph_xla.ops.values import widened
 
@@ -33,6 +33,7 @@ class Checked(NamedTuple):
 
 class _State:
     device: Any
+    guesses: Iterator[list[Array]]  # those not yet tried
     host_arguments: list[Array]
     arguments: list[Any]
     expected: list[Array]
@@ -48,27 +49,6 @@ _state = _State()
 def forget() -> None:
     global _state
     _state = _State()
-
-
-def made_up_arguments(types: Sequence[TensorType], solves: bool = False) -> Iterator[list[Array]]:
-    """Guesses at valid arguments, from the most varied to the tamest. With `solves`, matrices are regular."""
-    random_state = np.random.default_rng(0)
-
-    def draw(type: TensorType, positive_up_to_rank: int) -> Array:
-        if not is_inexact(type.dtype):
-            values: Any = random_state.integers(0, min(8, integer_range(type.dtype)[1] + 1), type.shape)
-        elif type.rank <= positive_up_to_rank:
-            values = random_state.uniform(0.5, 1.0, type.shape) / (math.prod(type.shape[:-1]) if type.rank > 1 else 1)
-        else:
-            values = random_state.standard_normal(type.shape, np.float32) / math.sqrt(
-                min(1024, max(1, math.prod(type.shape[:-1])))
-            )
-        if solves and is_inexact(type.dtype) and type.rank > 1 and type.shape[-1] == type.shape[-2]:
-            values = values + 4 * np.eye(type.shape[-1])
-        return np.asarray(values).astype(DTYPES[type.dtype].numpy)
-
-    for rank in (-1, 1, 64):
-        yield [draw(type, rank) for type in types]
 
 
 def _all_finite(arrays: Sequence[Array]) -> bool:
@@ -89,14 +69,40 @@ def unload(name: str) -> None:
     del _state.executables[name]
 
 
-def start(types: Sequence[TensorType], arguments: list[Array] | None, solves: bool) -> None:
+def start(types: Sequence[TensorType], arguments: list[Array] | None, hints: Hints) -> None:
     """Takes the input's results as the expected ones."""
-    _state.exact = None
-    for _state.host_arguments in made_up_arguments(types, solves) if arguments is None else [arguments]:
-        _state.arguments = to_device(_state.host_arguments, _state.device)
-        _state.expected = _state.executables[INPUT].results(_state.arguments)
+    _state.guesses = made_up_arguments(types, hints) if arguments is None else iter([arguments])
+    for guess in _state.guesses:
+        _adopt(guess)
         if _all_finite(_state.expected):
             break
+
+
+def _adopt(arguments: list[Array]) -> None:
+    _state.host_arguments, _state.arguments, _state.exact = arguments, to_device(arguments, _state.device), None
+    _state.expected = _state.executables[INPUT].results(_state.arguments)
+
+
+def _is_steady(arguments: list[Array], tolerance: float) -> bool:
+    """Whether the input's results are finite, and stay within `tolerance` when its arguments move in the last place."""
+    nudged = [
+        (own * (1 + 2 * float_info(name_of(own.dtype)).eps)).astype(own.dtype)
+        if is_inexact(name_of(own.dtype))
+        else own
+        for own in arguments
+    ]
+    first, second = (_state.executables[INPUT].results(to_device(own, _state.device)) for own in (arguments, nudged))
+    return _all_finite(first) and relative_error(first, second) <= tolerance
+
+
+def find_steadier_arguments(tolerance: float) -> bool:
+    """On a guess that makes the input chaotic, no right program agrees with it. Returns whether it took another."""
+    if _is_steady(_state.host_arguments, tolerance):
+        return False
+    steady = next((guess for guess in _state.guesses if _is_steady(guess, tolerance)), None)
+    if steady is not None:
+        _adopt(steady)
+    return steady is not None
 
 
 def compute_in_float64(module: str) -> None:

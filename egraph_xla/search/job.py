@@ -14,8 +14,10 @@ from egraph_xla.search.extraction.changes import patches_of
 from egraph_xla.search.extraction.extract import extract
 from egraph_xla.search.extraction.problem import Preferences
 from egraph_xla.search.nearest import nearest_term
-from egraph_xla.search.outcome import Proposal, Variation
-from egraph_xla.search.saturation.applier import Limits, RuleRecord
+from egraph_xla.search.outcome import CUT_SHORT, Proposal, Variation
+from egraph_xla.search.patches import CycleError, Patch, patched
+from egraph_xla.search.repeats import Part, copied_patches, repeated_parts
+from egraph_xla.search.saturation.applier import Limits, RuleRecord, summed
 from egraph_xla.search.saturation.runner import Saturation, saturate
 from egraph_xla.search.settings import Settings
 from egraph_xla.system.limits import part_way
@@ -28,7 +30,8 @@ _ROUNDS_SHARE, _SATURATION_SHARE = 0.25, 0.35
 class _Saturated(NamedTuple):
     graph: Graph
     settings: Settings
-    saturation: Saturation
+    parts: list[Part]  # none if the graph was searched as a whole
+    saturations: list[Saturation]
 
 
 _kept_for_variations: list[_Saturated] = []
@@ -41,28 +44,30 @@ def search(
     collecting = gc.isenabled()
     gc.disable()
     try:
-        saturation = _saturate(graph, settings, deadline, rounds)
+        saturated = _saturate(graph, settings, deadline, rounds)
         send_progress("extracting")
-        return _extract(saturation, settings, variation, deadline)
+        return _extract(saturated, variation, deadline)
     finally:
         if collecting:
             gc.enable()
 
 
-def _saturate(graph: Graph, settings: Settings, deadline: float, rounds: int | None) -> Saturation:
+def _saturate(graph: Graph, settings: Settings, deadline: float, rounds: int | None) -> _Saturated:
     if _kept_for_variations and _kept_for_variations[0][:2] == (graph, settings):
-        return _kept_for_variations[0].saturation
-    limits = Limits.for_graph(graph)._replace(
-        deadline=part_way(deadline, _ROUNDS_SHARE), final_deadline=part_way(deadline, _SATURATION_SHARE)
-    )
-    limits = limits if rounds is None else limits._replace(rounds=rounds)
-    saturation = saturate(graph, settings.rules(), limits, CostModel(settings.constants), send_progress)
-    _kept_for_variations[:] = [_Saturated(graph, settings, saturation)] if settings.measures else []
-    return saturation
+        return _kept_for_variations[0]
+    parts, saturations = repeated_parts(graph), []
+    last_round, end = part_way(deadline, _ROUNDS_SHARE), part_way(deadline, _SATURATION_SHARE)
+    for own in [part.graph for part in parts] or [graph]:
+        limits = Limits.for_graph(own)._replace(deadline=last_round, final_deadline=end)
+        limits = limits if rounds is None else limits._replace(rounds=rounds)
+        saturations.append(saturate(own, settings.rules(), limits, CostModel(settings.constants), send_progress))
+    saturated = _Saturated(graph, settings, parts, saturations)
+    _kept_for_variations[:] = [saturated] if settings.measures else []
+    return saturated
 
 
-def _extract(saturation: Saturation, settings: Settings, variation: Variation, deadline: float) -> Proposal:
-    egraph, started = saturation.egraph, time.monotonic()
+def _extract(saturated: _Saturated, variation: Variation, deadline: float) -> Proposal:
+    (graph, settings, parts, saturations), started = saturated, time.monotonic()
     model = CostModel(settings.constants | dict(variation.constants))
     preferences = Preferences(
         premium=variation.premium or Preferences().premium,
@@ -71,17 +76,39 @@ def _extract(saturation: Saturation, settings: Settings, variation: Variation, d
         numerics=settings.numerics,
         target=settings.target,
     )
-    found, too_large, hurried = extract(egraph, model, preferences, deadline)
+    extracted = [extract(own.egraph, model, preferences, deadline) for own in saturations]
+    patches = [
+        patches_of(own.egraph, found.extraction, CostModel(settings.constants), variation.serial)
+        if found.extraction
+        else []
+        for own, found in zip(saturations, extracted, strict=True)
+    ]
+    too_large = set[str]().union(*(found.too_large for found in extracted))
+    reasons = ["time limit" for found in extracted if found.hurried] + [own.stop_reason for own in saturations]
     return Proposal(
-        patches=patches_of(egraph, found, CostModel(settings.constants), variation.serial) if found else [],
+        patches=_for_the_whole(saturated, patches, variation.serial) if parts else patches[0],
         rules=[
-            _rule_report(rule, own, rule.name in too_large, egraph.graph) for rule, own in saturation.records.items()
+            _rule_report(rule, summed([own.records[rule] for own in saturations]), rule.name in too_large, graph)
+            for rule in saturations[0].records
         ],
-        stop_reason="time limit" if hurried else saturation.stop_reason,
-        rounds=saturation.rounds,
-        egraph_nodes=len(egraph.nodes),
+        stop_reason=min(reasons, key=lambda reason: (reason not in CUT_SHORT, reason == "saturated")),
+        rounds=max(own.rounds for own in saturations),
+        egraph_nodes=sum(len(own.egraph.nodes) for own in saturations),
         extraction_seconds=time.monotonic() - started,
     )
+
+
+def _for_the_whole(saturated: _Saturated, own: list[list[Patch]], serial: int) -> list[Patch]:
+    """A rule with `:group` joins ops that are independent within a part, but one may need the other by way of a cut."""
+    patches = copied_patches(saturated.graph, list(zip(saturated.parts, own, strict=True)), serial)
+    joining = {rule.name for rule in saturated.saturations[0].records if rule.group is not None}
+    apart = [patch for patch in patches if joining.isdisjoint(patch.rules)]
+    try:
+        if len(apart) < len(patches):
+            patched(saturated.graph, patches)
+    except CycleError:
+        return apart
+    return patches
 
 
 def _rule_report(rule: Rule, record: RuleRecord, too_large: bool, graph: Graph) -> RuleReport:

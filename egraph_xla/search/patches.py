@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from egraph_xla.ir.graph import Graph, GraphBuilder, Node
@@ -65,6 +66,8 @@ class Overlay:
         return self._nodes[number] if number < 0 else self.graph.nodes[number]
 
     def resolve(self, number: int) -> int:
+        if number not in self._replaces:
+            return number
         for _ in range(len(self._replaces) + 1):
             if number not in self._replaces:
                 return number
@@ -92,11 +95,13 @@ class Overlay:
     def built(self) -> tuple[Graph, dict[int, int]]:
         """The graph, in the order that the user wrote, and where each node went."""
         source, builder, places = self.graph, GraphBuilder(), dict[int, int]()
-        live = set(self.postorder([self.resolve(root) for root in source.roots], self.operands))
+        operands = cache(self.operands)
+        live = set(self.postorder([self.resolve(root) for root in source.roots], operands))
         written = [number for number in map(self.resolve, range(len(source.nodes))) if number in live]
-        for number in self.postorder(written, self.operands):
-            args = tuple([places[arg] for arg in self.operands(number)])
-            places[number] = builder.add(self.node(number)._replace(args=args))
+        for number in self.postorder(written, operands):
+            op, _, attrs, type, origin = self.node(number)
+            args = tuple([places[arg] for arg in operands(number)])
+            places[number] = builder.add(Node(op, args, attrs, type, origin))
         results, effects = (tuple(places[self.resolve(r)] for r in own) for own in (source.results, source.effects))
         return Graph(tuple(builder.nodes), results, source.scopes, effects), places
 

@@ -6,6 +6,7 @@ import pickle
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax import lax
 
@@ -16,8 +17,12 @@ from egraph_xla.display.lines import summary
 from egraph_xla.explaining import text
 from egraph_xla.language import library
 from egraph_xla.measuring import cutout_worker, device, remembering, timing, whole_worker
+from egraph_xla.measuring.guesses import Hints, index_limits, made_up_arguments
 from egraph_xla.measuring.remembering import _RecordsOnly
 from egraph_xla.measuring.timing import Duel, Ratio, Terms
+from egraph_xla.readers.arguments import argument_types
+from egraph_xla.readers.function import read_function
+from egraph_xla.readers.program import load
 from egraph_xla.search.outcome import Variation
 from egraph_xla.search.saturation.applier import Limits
 from tests.support import assert_close, chain, lower, normal, ops, optimized, used_rules, write_rule
@@ -217,6 +222,26 @@ def test_a_loop_that_never_ends_on_made_up_arguments_is_given_up(monkeypatch):
     report = egraph_xla.optimize(lower(spin, *LARGE), strict=True, **LONGER).report
     assert not report.tuning["measured"]
     assert "not run to its end" in report.warnings[0]
+
+
+def test_made_up_indices_span_the_axis_that_they_index():
+    def messages(x, sender, receiver, count):
+        return lax.fori_loop(0, 3, lambda _, y: y.at[receiver].add(x[sender]), x[:50]), x[count]
+
+    program = load(lower(messages, normal(700, 2), np.zeros(900, "i4"), np.zeros(900, "i4"), 3))
+    graph, _ = read_function(program.entry, program.module)
+    guess = next(made_up_arguments(argument_types(program), Hints(index_limits=index_limits(graph))))
+    assert (600 < guess[1].max() < 700, guess[2].max(), guess[3] < 8) == (True, 49, True)
+
+
+def test_a_guess_that_makes_the_input_chaotic_gives_way_to_another(clock, monkeypatch):
+    def iterate(a, b, v, rate):
+        growth = jnp.where(rate.min() < 0, 3.9, 1.5)
+        return lax.fori_loop(0, 200, lambda _, x: growth * x * (1 - x), jax.nn.sigmoid(a @ b @ v * 30)) - 0.5
+
+    report = egraph_xla.optimize(lower(iterate, *LARGE, normal(20)), strict=True).report
+    assert clock.count(whole_worker.find_steadier_arguments) == 1
+    assert "regroup-products" in used_rules(report)
 
 
 def test_jit_tunes_on_the_callers_arguments_and_donates_them_once(clock):

@@ -52,6 +52,21 @@ class RuleRecord:
     fault_at: ENode | None = None
 
 
+def summed(records: Sequence[RuleRecord]) -> RuleRecord:
+    """One rule's record over several searches."""
+    return RuleRecord(
+        matches=sum(own.matches for own in records),
+        applied=sum(own.applied for own in records),
+        too_costly=sum(own.too_costly for own in records),
+        unworthy=sum((own.unworthy for own in records), Counter()),
+        added=sum(own.added for own in records),
+        seconds=sum(own.seconds for own in records),
+        limited=any(own.limited for own in records),
+        failed_guards=sum((own.failed_guards for own in records), Counter()),
+        fault=max(own.fault for own in records),
+    )
+
+
 class Claim(NamedTuple):
     """What one action of a rule said: that two terms are equal, or that a fact holds of its arguments."""
 
@@ -142,7 +157,16 @@ class Applier:
     def _is_spent(self, nodes: Iterable[ENode], rule: Rule) -> bool:
         """A node that is its own operand, such as x * 1 once it is known to be x, offers nothing new."""
         find = self.egraph.find
-        return any(n.subsumed_up_to >= rule.layer or find(n.eclass) in map(find, n.args) for n in nodes)
+        return any(
+            n.subsumed_up_to >= rule.layer or find(n.eclass) in map(find, n.args) or self._undoes_a_factor(n)
+            for n in nodes
+        )
+
+    def _undoes_a_factor(self, node: ENode) -> bool:
+        """Once x is known to be (x / 2) * 2, regrouping that would bring forth every power of 2."""
+        find, term = self.egraph.find, self.egraph.term
+        below = (inner.id for arg in node.args for inner in term(arg).made.args)
+        return node.op == "Multiply" and find(node.eclass) in map(find, below)
 
     def _bind(self, rule: Rule, rows: list[Row]) -> Bindings:
         term = self.egraph.term
