@@ -17,7 +17,7 @@ from egraph_xla.measuring.timing import Terms
 from egraph_xla.measuring.trials import Trials, is_promising, work_removed
 from egraph_xla.measuring.tuner import search_longer, wins
 from egraph_xla.measuring.whole_worker import INPUT
-from egraph_xla.restructuring.catalogue import ONE_KERNEL
+from egraph_xla.restructuring.catalogue import ONE_KERNEL, SUM_IN_BLOCKS
 from egraph_xla.restructuring.kernels import calls_in_the_way
 from egraph_xla.search import caution
 from egraph_xla.search.outcome import CUT_SHORT, Choice, Proposal, Ruling, Variation, outcome_of
@@ -95,7 +95,8 @@ class _Measurer:
         # Plain changes are safe, except that XLA compiles a loop as a whole, and may take another path for it.
         has_loops = any(scope.trips > 1 for scope in self._graph.scopes)
         if choice.rewrites or self._budget or has_loops or self._planner.could_change(choice):
-            best = self._with_more_restructurings(self._with_loops_free_of_calls(self._guarded(choice)))
+            best = self._with_sums_in_blocks(self._with_loops_free_of_calls(self._guarded(choice)))
+            best = self._with_more_restructurings(best)
         best = self._with_the_doubtful(best, proposal)
         if self._budget:
             guard = self._guard if self._guard and self._guard.can_run else None
@@ -175,6 +176,17 @@ class _Measurer:
         except (Error, CycleError):
             return best
         found = self._challenged(guard, best, "with small matrices inline", choice, plan) if inline else best
+        return best if isinstance(found, Refusal) else found
+
+    def _with_sums_in_blocks(self, best: Entrant) -> Entrant:
+        """It starts from the region as written, since rewrites for whole arrays often hide the axis to cut."""
+        guard, planner = self._guard, self._planner
+        if not (guard and guard.can_run and self._has_time_for_an_entrant(guard, _FOR_A_LARGE_SHARE)):
+            return best
+        if not (choice := planner.making_room_for(SUM_IN_BLOCKS, best.choice)):
+            return best
+        found = self._challenged(guard, best, SUM_IN_BLOCKS, choice, planner.sure(choice) | {SUM_IN_BLOCKS})
+        planner.verdicts[SUM_IN_BLOCKS] = found.verdict if isinstance(found, Refusal) else "measured"
         return best if isinstance(found, Refusal) else found
 
     def _with_more_restructurings(self, best: Entrant) -> Entrant:

@@ -24,7 +24,8 @@ Plan = frozenset[str]  # the names of restructurings
 _LEAST_SHARE = 0.05  # of the predicted time, that one must touch to be worth a race
 _LENIENCY_IN_A_RACE = 0.5  # on the saving that makes one sure, where the whole is timed
 _MOST_NODES = 20_000
-_SEARCHED_AGAIN = "reduce-pairs-in-blocks"  # rules that were refused for memory have room in a block
+# Rules that were refused for memory have room in a block.
+_SEARCHED_AGAIN = ("reduce-pairs-in-blocks", catalogue.SUM_IN_BLOCKS)
 
 
 class Option(NamedTuple):
@@ -63,7 +64,7 @@ class Planner:
         if (key := (id(graph), restructuring.name, self.is_raced)) not in self._steps:
             given = Circumstances(self._prices, self._subject.settings.numerics, self.is_raced)
             step = catalogue.applied(restructuring, self._simplified(graph), given)
-            if step and restructuring.name == _SEARCHED_AGAIN:
+            if step and restructuring.name in _SEARCHED_AGAIN:
                 step = step._replace(graph=self._searched(step.graph))
             self._steps[key] = graph, step
         return self._steps[key][1]
@@ -96,6 +97,18 @@ class Planner:
             if own.sure_saving is not None and (step := self._added(choice, plan, own)):
                 plan |= {own.name} if step.saving >= own.sure_saving * leniency else set()
         return plan
+
+    def making_room_for(self, name: str, choice: Choice) -> Choice | None:
+        """`choice` without the rewrites in the way of a restructuring. None if it has too little to work on anyway."""
+        plain = choice.without(choice.rewrites, "no clear gain")
+        step = next((self._added(plain, Plan(), own) for own in self._available if own.name == name), None)
+        if not step or step.share < _LEAST_SHARE:
+            return None
+        nodes = self._subject.graph.nodes
+        inside = [
+            patch for patch in choice.rewrites if any(nodes[old].origin in step.origins for old in patch.replaces)
+        ]
+        return choice.without(inside, "no clear gain")
 
     def could_change(self, choice: Choice) -> bool:
         """Whether a race would have anything to decide on."""

@@ -7,12 +7,23 @@ from typing import Any, NamedTuple
 
 from egraph_xla.costs.fusion import peaks_of
 from egraph_xla.ir.graph import NO_ORIGIN, OPAQUE, STRUCTURAL, WHILE, Graph
-from egraph_xla.restructuring import complex_parts, fission, kernels, layout, lockstep, packing, tiling, unrolling
+from egraph_xla.restructuring import (
+    complex_parts,
+    fission,
+    folding,
+    kernels,
+    layout,
+    lockstep,
+    packing,
+    storing,
+    tiling,
+    unrolling,
+)
 from egraph_xla.restructuring.editor import simplified
 from egraph_xla.restructuring.prices import Prices
 
 GROUP = "restructurings"  # names all of them, as a file's name does its rules
-ONE_KERNEL = "loop-as-one-kernel"
+ONE_KERNEL, SUM_IN_BLOCKS = "loop-as-one-kernel", "sum-in-blocks"
 _STACK_BYTES, _STACK_SHARE = 12 << 20, 0.1  # that a loop may add before it, and again after it
 
 
@@ -85,10 +96,42 @@ RESTRUCTURINGS = (
         needs_a_cpu=True,
     ),
     Restructuring(
+        SUM_IN_BLOCKS,
+        "Sum over many rows a block at a time, with all that leads up to the sum.",
+        lambda graph, given: None if given.numerics == "exact" else tiling.summed_in_blocks(graph),
+        None,
+        needs_a_loop=False,
+        needs_a_cpu=True,
+    ),
+    Restructuring(
         "batch-axis-last",
         "Move the batch axis last, so that small vectors and matrices are computed across it.",
         lambda graph, _: layout.with_batch_last(graph),
         None,
+        needs_a_loop=False,
+        needs_a_cpu=True,
+    ),
+    Restructuring(
+        "fold-long-reductions",
+        "Combine the parts of a long leading axis element by element, and reduce what is left.",
+        lambda graph, _: folding.with_reductions_folded(graph),
+        None,
+        needs_a_loop=False,
+        needs_a_cpu=True,
+    ),
+    Restructuring(
+        "store-before-reductions",
+        "Store what is reduced, so that XLA's own code computes it.",
+        lambda graph, _: storing.with_reduced_values_stored(graph),
+        None,
+        needs_a_loop=False,
+        needs_a_cpu=True,
+    ),
+    Restructuring(
+        "store-repeated-work",
+        "Store the values that XLA would compute many times over.",
+        lambda graph, given: storing.with_repeated_work_stored(graph, given.is_raced),
+        _ALWAYS,
         needs_a_loop=False,
         needs_a_cpu=True,
     ),

@@ -1,10 +1,13 @@
 """Runs a reduction over all pairs a block of rows at a time, in the cache, with memory linear in the points."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from networkx.utils import UnionFind
 
+from egraph_xla.ir import einsum
+from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.ir.graph import FLOATING, STRUCTURAL, Graph, Scope
 from egraph_xla.ir.types import TensorType
 from egraph_xla.ops import Trait, ops_with
@@ -16,13 +19,14 @@ from egraph_xla.restructuring.loops import Loop
 _LARGE = 2 << 20  # bytes of a value that does not stay in the cache
 _LEAST_GROWTH = 16  # of a region's largest value over all that it reads and gives
 _BLOCK_BYTES, _FEWEST_ROWS, _FEWEST_BLOCKS = 2 << 20, 16, 4
+_MOST_SUMMED = 256  # blocks, which are added in one chain
 _INDEX = TensorType("s32", ())
 _STORING = ops_with(Trait.LIBRARY) | {"Materialize"}
 
 
 class _Region(NamedTuple):
     slabs: dict[int, Slab]  # in order
-    outputs: dict[int, int]  # the axis of each that is cut
+    outputs: dict[int, int]  # the axis of each that is cut; for a sum over that axis, `~axis` of its first operand
     length: int
     rows: int
 
@@ -36,17 +40,28 @@ def tiled(graph: Graph, only_stored: bool) -> Graph | None:
         )
         return not only_stored or any(current.nodes[arg].type.nbytes >= _LARGE for arg in read)
 
+    return _tiled(graph, is_wanted, sums=False)
+
+
+def summed_in_blocks(graph: Graph) -> Graph | None:
+    """Also where a result sums over the rows, as a total energy or the gradient of a shared weight does."""
+    return _tiled(graph, lambda _, region: min(region.outputs.values()) < 0, sums=True)
+
+
+def _tiled(graph: Graph, is_wanted: Callable[[Graph, _Region], bool], sums: bool) -> Graph | None:
     current = graph
-    while region := next((own for own in _regions(current) if is_wanted(current, own)), None):
+    while region := next((own for own in _regions(current, sums) if is_wanted(current, own)), None):
         current = _with_loop(current, region)
     return None if current is graph else current
 
 
-def _regions(graph: Graph) -> Iterator[_Region]:
+def _regions(graph: Graph, sums: bool) -> Iterator[_Region]:
     nodes, scopes, roots, together = graph.nodes, graph.node_scopes(), set(graph.roots), UnionFind()
     if any(scope.partitioned for scope in graph.scopes):
         return
-    large = {index for index, node in enumerate(nodes) if node.type.nbytes >= _LARGE and node.op not in STRUCTURAL}
+    # A race judges sums, so smaller regions may try. They also hold many more values at once.
+    least, growth = (_LARGE // 4, _LEAST_GROWTH / 8) if sums else (_LARGE, _LEAST_GROWTH)
+    large = {index for index, node in enumerate(nodes) if node.type.nbytes >= least and node.op not in STRUCTURAL}
     large -= {index for index in large if not nodes[index].args}
     users: list[list[int]] = [[] for _ in nodes]
     for index, node in enumerate(nodes):
@@ -63,9 +78,10 @@ def _regions(graph: Graph) -> Iterator[_Region]:
         interface = sum(nodes[index].type.nbytes for index in {*outputs, *(inputs - members)})
         largest = max(nodes[index].type.nbytes for index in members)
         # Invariant work must not be drawn into the loop that uses it.
-        places = {scopes[index] for index in members if index in outputs or nodes[index].op != "BroadcastInDim"}
-        if largest >= _LEAST_GROWTH * interface and len(places) == 1 and FLOATING not in places:
-            yield from _cuts(graph, members, sorted(outputs, reverse=True), largest)
+        places = {scopes[index] for index in outputs}
+        places |= {scopes[index] for index in members if nodes[index].op != "BroadcastInDim"} - {FLOATING}
+        if largest >= growth * interface and len(places) == 1 and FLOATING not in places:
+            yield from _cuts(graph, members, sorted(outputs, reverse=True), largest, sums)
 
 
 def _with_all_between(graph: Graph, nodes: set[int]) -> set[int]:
@@ -77,23 +93,38 @@ def _with_all_between(graph: Graph, nodes: set[int]) -> set[int]:
     return after & before
 
 
-def _cuts(graph: Graph, members: set[int], outputs: list[int], largest: int) -> Iterator[_Region]:
+def _cuts(graph: Graph, members: set[int], outputs: list[int], largest: int, sums: bool) -> Iterator[_Region]:
     """The ways to cut a region along one axis that all its values have."""
-    for first, length in enumerate(graph.nodes[outputs[0]].type.shape):
-        rows = max(_FEWEST_ROWS, 1 << (_BLOCK_BYTES * length // largest).bit_length() >> 1)
-        axes = _axes_from(graph, members, {outputs[0]: first}) if length >= _FEWEST_BLOCKS * rows else None
+    for first, length in _lengths(graph, outputs[0], sums).items():
+        rows = max(_FEWEST_ROWS, 1 << ((_BLOCK_BYTES >> sums) * length // largest).bit_length() >> 1)
+        fits = length >= _FEWEST_BLOCKS * rows and not (sums and length > _MOST_SUMMED * rows)
+        axes = _axes_from(graph, members, {outputs[0]: first}) if fits else None
         for output in outputs[1:]:
             if axes and output not in axes:
-                alike = (at for at, size in enumerate(graph.nodes[output].type.shape) if size == length)
+                alike = (at for at, size in _lengths(graph, output, sums).items() if size == length)
                 axes = next(filter(None, (_axes_from(graph, members, axes | {output: at}) for at in alike)), None)
         if axes:
             slabs = {index: own for index in sorted(members) if (own := _slab(graph, index, axes[index]))}
             yield _Region(slabs, {output: axes[output] for output in outputs}, length, rows)
 
 
+def _lengths(graph: Graph, index: int, sums: bool) -> dict[int, int]:
+    node = graph.nodes[index]
+    summed = {~axis: size for axis, size in enumerate(graph.nodes[node.args[0]].type.shape)} if sums else {}
+    return dict(enumerate(node.type.shape)) | summed
+
+
 def _slab(graph: Graph, index: int, axis: int) -> Slab | None:
     node = graph.nodes[index]
-    return slab(node, [graph.nodes[arg].type for arg in node.args], axis)
+    if axis >= 0:
+        return slab(node, [graph.nodes[arg].type for arg in node.args], axis)
+    # A narrower type is summed in f32, which a carry would not keep.
+    if node.op not in ("Reduce", "DotGeneral") or DTYPES[node.type.dtype].bits < 32:
+        return None
+    if node.op == "Reduce":
+        return Slab((~axis,), node.attrs) if node.attrs[0] == "Add" and ~axis in node.attrs[1] else None
+    left, right, result = einsum.parse(node.attrs[0])
+    return None if left[~axis] in result else Slab((~axis, right.index(left[~axis])), node.attrs)
 
 
 def _axes_from(graph: Graph, members: set[int], known: dict[int, int]) -> dict[int, int] | None:
@@ -140,15 +171,41 @@ def _blocks(editor: Editor, graph: Graph, region: _Region, moved: dict[int, int]
         whole = editor.nodes[moved[arg]]
         if whole.op == "Constant" and whole.attrs[0].is_splat:
             return batcher.spread(editor.index(moved[arg], axis, 0))
+        if whole.op == "Iota":  # sliced, it would be stored whole
+            dtype, shape, counted = whole.attrs
+            line = editor.make("Iota", [], dtype, (shape[counted],), 0)
+            line = editor.make("DynamicSlice", [line, row], 0, rows) if counted == axis else line
+            place = 0 if counted == axis else counted + (counted < axis)
+            return editor.broadcast(line, [place], (rows, *shape[:axis], *shape[axis + 1 :]))
         return editor.move_axis(editor.make("DynamicSlice", [moved[arg], row], axis, rows), axis, FIRST)
+
+    def counted_once(block: int, axis: int) -> int:
+        """With its axis back in place, and zeros for the rows that the block before it had."""
+        if length % rows:
+            type, places = editor.type_of(block), editor.make("Iota", [], "s32", (rows,), 0)
+            overlap = editor.make("Add", [row, editor.splat(rows - length, _INDEX)])
+            is_new = editor.make("Compare", [places, editor.broadcast(overlap, [], (rows,))], "GE")
+            block = editor.make("Select", [editor.broadcast(is_new, [0], type.shape), block, editor.splat(0, type)])
+        return editor.move_axis(block, FIRST, axis)
 
     for index, (axes, attrs) in slabs.items():
         node = graph.nodes[index]
         editor.origin = node.origin
-        block = batcher.make(node.op, list(map(operand, node.args, axes)), [a is not None for a in axes], attrs)
+        args = list(map(operand, node.args, axes))
+        if outputs.get(index, 0) < 0:
+            block = editor.make(node.op, [counted_once(a, at or 0) for a, at in zip(args, axes, strict=True)], *attrs)
+        else:
+            block = batcher.make(node.op, args, [a is not None for a in axes], attrs)
         blocks[index] = components.of_reduction(block)
     for index, axis in outputs.items():
-        block = editor.move_axis(blocks[index], FIRST, axis)
-        loop = loop.with_stack(graph.nodes[index].type, block, row, axis)
+        type = graph.nodes[index].type
+        if axis < 0:
+            loop = loop.with_carry(editor.splat(0, type), partial(_added, editor, blocks[index]))
+        else:
+            loop = loop.with_stack(type, editor.move_axis(blocks[index], FIRST, axis), row, axis)
     results = loop.closed(range(1, len(loop.starts))).results
     return {index: results[at] for at, index in enumerate(outputs, 1)}
+
+
+def _added(editor: Editor, block: int, total: int) -> int:
+    return editor.make("Add", [total, block])

@@ -244,6 +244,16 @@ def test_a_guess_that_makes_the_input_chaotic_gives_way_to_another(clock, monkey
     assert "regroup-products" in used_rules(report)
 
 
+def test_a_loop_that_solves_one_small_matrix_also_races_with_it_inline(clock):
+    def step(m, v):
+        return m * 0.9 + jnp.outer(v, v), jnp.linalg.solve(m + jnp.eye(2), v)
+
+    clock.cutout = 0.5
+    args = np.eye(2, dtype="f4"), normal(200, 2)
+    tuning = optimized(lambda m, vs: lax.scan(step, m, vs), *args, tune=None).report.tuning
+    assert "with small matrices inline" in [candidate["name"] for candidate in tuning["candidates"]]
+
+
 def test_jit_tunes_on_the_callers_arguments_and_donates_them_once(clock):
     fast = egraph_xla.jit(lambda v, unused, b, a: chain(a, b, v), donate_argnums=0, strict=True, **LONGER)
     donated = jnp.array(LARGE[2])

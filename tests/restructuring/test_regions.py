@@ -1,5 +1,7 @@
 """Layouts and blocks of whole regions, and how users see restructurings."""
 
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ from jax import lax
 
 import egraph_xla
 from egraph_xla.cli.main import main
+from egraph_xla.restructuring import tiling
 from egraph_xla.restructuring.catalogue import NAMES
 from tests.restructuring.forcing import checked, small_stakes
 from tests.support import lower, normal, ops, optimized, used_rules
@@ -82,3 +85,86 @@ def test_they_are_listed_with_the_rules(capsys):
     assert main(["rules", "list", "--disable", "pack-carries"]) == 0
     rows = {row[0]: row[1:] for row in map(str.split, capsys.readouterr().out.splitlines()) if row}
     assert [name for name in NAMES[1:] if "on" not in rows[name][:2]] == ["pack-carries"]
+
+
+def complex_normal(*shape):
+    return (normal(*shape) + 1j * normal(*shape)).astype(np.complex64)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda z, w, x: (z * w + z.conj()) * w - z,
+        lambda z, w, x: (z * x).sum(0) @ w.T,
+        lambda z, w, x: jnp.concatenate([z[:5] * w[3:8], jnp.pad(-w[:2] * 2j, ((1, 1), (0, 0)))]) * z[0],
+        lambda z, w, x: abs(jnp.where(x > 0, z * w, z) / w),
+        lambda z, w, x: lax.fori_loop(0, 3, lambda _, c: c * w / 2 + x, z),
+        lambda z, w, x: jax.grad(lambda y: (z * y * w).real.sum())(x),
+    ],
+)
+def test_complex_arithmetic_runs_by_parts(function):
+    args = complex_normal(20, 32), complex_normal(20, 32), normal(20, 32)
+    graph = checked(function, *args, names=("complex-by-parts",)).graph
+    assert not [node for node in graph.nodes if node.op in ("Multiply", "DotGeneral") and node.type.dtype == "c64"]
+
+
+def test_the_exact_tier_keeps_complex_products():
+    z = complex_normal(20, 32)
+    assert checked(lambda z: z * z, z, names=("complex-by-parts",), numerics="exact").made == set()
+
+
+def energy(x):
+    squares = ((x[:, None] - x[None] * 0.5) ** 2).sum(-1) + 1
+    return (jnp.where(jnp.eye(len(x), dtype=bool), 0, 1 / squares) * jnp.triu(jnp.log(squares))).sum()
+
+
+def kernel_on_both_sides(x):
+    kernel = jnp.exp(-((x[:, None] - 2 * x[None]) ** 2).sum(-1))
+    return kernel @ x, x.T @ kernel, kernel.max(1)
+
+
+@pytest.mark.parametrize("points", [64, 67])  # the rows on which the last two blocks overlap count once
+@pytest.mark.parametrize("function", [energy, jax.value_and_grad(energy), kernel_on_both_sides])
+def test_pairs_are_summed_along_both_axes_in_blocks(function, points):
+    with small_stakes(), mock.patch.object(tiling, "_LARGE", 4000):
+        found = checked(function, normal(points, 3), names=("sum-in-blocks",))
+    assert max(node.type.size for node in found.graph.nodes) < points**2 / 4
+
+
+def test_an_infinity_in_overlapping_blocks_stays_one():
+    x = abs(normal(67, 3))
+    x[65] = np.inf
+    with small_stakes():
+        found = checked(lambda x: x[:, 0] @ jnp.sqrt(x[:, None, 1] + x[None, :, 2]), x, names=("sum-in-blocks",))
+    assert found.made
+
+
+@pytest.mark.parametrize(
+    ("function", "numerics"),
+    [
+        (energy, "exact"),
+        (lambda x: jnp.exp(x[:, None, 0] * x[None, :, 1]).max(), "standard"),
+    ],
+)
+def test_what_is_no_sum_or_may_not_be_regrouped_stays_whole(function, numerics):
+    with small_stakes():
+        assert not checked(function, normal(64, 3), names=("sum-in-blocks",), numerics=numerics).made
+
+
+def stencil(u):
+    for _ in range(3):
+        u = u[1:-1, 1:-1] * 0.5 + u[2:, 1:-1] * u[:-2, 1:-1] - u[1:-1, 2:] * u[1:-1, :-2] + 0.1
+    return u
+
+
+@pytest.mark.parametrize(("function", "stored"), [(stencil, 2), (lambda u: (u * u + 1) * (u * u + 1) - u * u, 0)])
+def test_work_is_stored_only_where_a_fusion_would_repeat_it(function, stored):
+    graph = checked(function, normal(128, 128) / 4, names=("store-repeated-work",)).graph
+    assert sum(node.op == "Materialize" for node in graph.nodes) == stored
+
+
+@pytest.mark.parametrize("name", ["fold-long-reductions", "store-before-reductions"])
+def test_reductions_keep_their_values_and_their_nan(name):
+    x = normal(3, 700, 40)
+    x[1, 699, 5] = np.nan
+    assert checked(lambda x: (jax.nn.logsumexp(x * 2, 1), (x * x).min((0, 1))), x, names=(name,)).made == {name}

@@ -1,0 +1,92 @@
+"""Stores values that XLA would fuse into their users at a loss."""
+
+from collections import defaultdict
+from itertools import islice
+
+from egraph_xla.costs.fusion import fusion_of
+from egraph_xla.ir.graph import FLOATING, Graph, Node
+from egraph_xla.ops import OPS, Trait, ops_with
+from egraph_xla.restructuring.editor import Editor
+
+_VIEWS = ops_with(Trait.VIEW | Trait.GENERATOR)
+_JOINING = ("Concatenate", "Pad")
+# In the time of one cheap op on one element.
+_STORE_IN_CACHE, _STORE_IN_MEMORY, _LAUNCH, _BRANCH = 15, 80, 3000, 6
+_CACHED_BYTES, _HARMLESS_BYTES = 1 << 20, 8 << 20
+_LEAST_REDUCED = 4096  # elements, from which XLA hands a reduction to its library
+_LARGEST_CONE, _MOST_WAYS = 64, 256
+
+Reads = dict[int, float]  # how many elements are computed, for each fusion and each way from there
+
+
+def with_repeated_work_stored(graph: Graph, is_raced: bool) -> Graph | None:
+    """XLA fuses a cheap op into each user, and within a fusion computes it anew for each place that reads it.
+
+    A stencil of a stencil, or slices of concatenations of slices, thus multiply the work at each step. Only a race
+    checks the memory, so without one the values stay small.
+    """
+    chosen = _repeated(graph)
+    return _with_stored(graph, {i for i in chosen if is_raced or graph.nodes[i].type.nbytes <= _HARMLESS_BYTES})
+
+
+def with_reduced_values_stored(graph: Graph) -> Graph | None:
+    """The library that reduces also takes over the ops before it, and can be far slower at those than XLA is."""
+    stored, scopes = fusion_of(graph).stored, graph.node_scopes()
+    reduced = {node.args[0] for node in graph.nodes if node.op == "Reduce"}
+    large = {index for index in reduced if graph.nodes[index].type.size >= _LEAST_REDUCED}
+    return _with_stored(
+        graph, {index for index in large if _is_fused(graph.nodes[index], stored[index], scopes[index])}
+    )
+
+
+def _is_fused(node: Node, is_stored: bool, scope: int) -> bool:
+    return not (is_stored or node.op in _VIEWS or scope == FLOATING)
+
+
+def _with_stored(graph: Graph, chosen: set[int]) -> Graph | None:
+    if not chosen or any(scope.partitioned for scope in graph.scopes):
+        return None
+    editor, moved = Editor(graph.scopes), list[int]()
+    for index, node in enumerate(graph.nodes):
+        moved.append(editor.copy(node, [moved[arg] for arg in node.args]))
+        if index in chosen:
+            editor.origin = node.origin
+            moved[-1] = editor.make("Materialize", [moved[-1]])
+    return editor.finished(graph, moved)
+
+
+def _fused_work(graph: Graph, stored: list[bool]) -> list[int]:
+    """For each node, the work on each element since the last stored values."""
+    cones: list[set[int]] = []
+    for index, node in enumerate(graph.nodes):
+        cone = {index}
+        for arg in node.args:
+            cone |= cones[arg] if not stored[arg] and len(cone) < _LARGEST_CONE else set()
+        cones.append(cone)
+    own = [_BRANCH if node.op in _JOINING else node.op not in _VIEWS for node in graph.nodes]
+    return [sum([own[index] for index in cone]) for cone in cones]
+
+
+def _repeated(graph: Graph) -> set[int]:
+    stored, scopes = fusion_of(graph).stored, graph.node_scopes()
+    work, chosen = _fused_work(graph, stored), set[int]()
+    reads: dict[int, Reads] = defaultdict(dict)
+    for index, node in reversed(list(enumerate(graph.nodes))):
+        own, size = reads.pop(index, {}), node.type.size
+        price = _LAUNCH + size * (_STORE_IN_CACHE if node.type.nbytes <= _CACHED_BYTES else _STORE_IN_MEMORY)
+        if _is_fused(node, stored[index], scopes[index]) and (sum(own.values()) - size) * work[index] > price:
+            chosen.add(index)
+        if stored[index] or index in chosen:
+            own = {index: size}
+        for at, arg in enumerate(node.args):
+            if not stored[arg]:
+                reads[arg] |= _passed_on(own, node, at, graph.nodes[arg].type.size)
+    return chosen
+
+
+def _passed_on(reads: Reads, node: Node, at: int, size: int) -> Reads:
+    if node.op == "Reshape" or (node.op in OPS and OPS[node.op].elementwise):
+        return reads
+    # What a broadcast repeats is mostly hoisted out of the innermost loop.
+    share = 1.0 if node.op == "Slice" else size / max(1, node.type.size)
+    return {hash((way, node.op, node.attrs, at)): count * share for way, count in islice(reads.items(), _MOST_WAYS)}
