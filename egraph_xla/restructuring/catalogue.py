@@ -122,8 +122,8 @@ RESTRUCTURINGS = (
     Restructuring(
         "store-before-reductions",
         "Store what is reduced, so that XLA's own code computes it.",
-        lambda graph, _: storing.with_reduced_values_stored(graph),
-        None,
+        lambda graph, given: storing.with_reduced_values_stored(graph) if given.is_raced else None,
+        _ALWAYS,
         needs_a_loop=False,
         needs_a_cpu=True,
     ),

@@ -14,6 +14,7 @@ _JOINING = ("Concatenate", "Pad")
 _STORE_IN_CACHE, _STORE_IN_MEMORY, _LAUNCH, _BRANCH = 15, 80, 3000, 6
 _CACHED_BYTES, _HARMLESS_BYTES = 1 << 20, 8 << 20
 _LEAST_REDUCED = 4096  # elements, from which XLA hands a reduction to its library
+_LEAST_WORK = 3  # ops; the library is good at one or two, as in a sum of squares
 _LARGEST_CONE, _MOST_WAYS = 64, 256
 
 Reads = dict[int, float]  # how many elements are computed, for each fusion and each way from there
@@ -31,12 +32,10 @@ def with_repeated_work_stored(graph: Graph, is_raced: bool) -> Graph | None:
 
 def with_reduced_values_stored(graph: Graph) -> Graph | None:
     """The library that reduces also takes over the ops before it, and can be far slower at those than XLA is."""
-    stored, scopes = fusion_of(graph).stored, graph.node_scopes()
-    reduced = {node.args[0] for node in graph.nodes if node.op == "Reduce"}
-    large = {index for index in reduced if graph.nodes[index].type.size >= _LEAST_REDUCED}
-    return _with_stored(
-        graph, {index for index in large if _is_fused(graph.nodes[index], stored[index], scopes[index])}
-    )
+    stored, scopes, nodes = fusion_of(graph).stored, graph.node_scopes(), graph.nodes
+    work, reduced = _fused_work(graph, stored), {node.args[0] for node in nodes if node.op == "Reduce"}
+    large = {index for index in reduced if nodes[index].type.size >= _LEAST_REDUCED and work[index] >= _LEAST_WORK}
+    return _with_stored(graph, {index for index in large if _is_fused(nodes[index], stored[index], scopes[index])})
 
 
 def _is_fused(node: Node, is_stored: bool, scope: int) -> bool:
