@@ -105,11 +105,8 @@ class Session:
     def agrees(self, name: str) -> bool:
         """Whether a program's results are the input's, or else no further from float64 than the input's are."""
         checked, allowed = self.check(name), tolerance(self.text, self._device.target)
-        if (
-            checked.error > allowed
-            and self._arguments is None
-            and self.run(whole_worker.find_steadier_arguments, (), allowed)
-        ):
+        is_in_doubt = checked.error > allowed and self._arguments is None
+        if is_in_doubt and self.run(whole_worker.find_steadier_arguments, (), allowed, not checked.finite):
             checked = self.check(name)
         if checked.error <= allowed:
             return True

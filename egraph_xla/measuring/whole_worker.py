@@ -95,9 +95,13 @@ def _is_steady(arguments: list[Array], tolerance: float) -> bool:
     return _all_finite(first) and relative_error(first, second) <= tolerance
 
 
-def find_steadier_arguments(tolerance: float) -> bool:
-    """On a guess that makes the input chaotic, no right program agrees with it. Returns whether it took another."""
-    if _is_steady(_state.host_arguments, tolerance):
+def find_steadier_arguments(tolerance: float, gave_nan: bool) -> bool:
+    """Takes another guess, if there is one, where a right program could disagree on this one. Returns whether it did.
+
+    That is so if the input is chaotic on it. And a NaN may be the guess's, such as the root of a negative variance,
+    which one of XLA's kernels loses and another keeps.
+    """
+    if not gave_nan and _is_steady(_state.host_arguments, tolerance):
         return False
     steady = next((guess for guess in _state.guesses if _is_steady(guess, tolerance)), None)
     if steady is not None:
