@@ -180,14 +180,16 @@ def _span(value: Array) -> tuple[float, float]:
 
 def is_out_of_range(term: Term, leaves: Leaves, inputs: Sequence[Array], tier: str) -> bool:
     """Whether a term as written all but overflows or underflows. Only `exact` must then keep its results."""
-    values, spans = values_within(term, leaves), [(type_of(own).dtype, _span(own)) for own in inputs]
+    given = [(type_of(own).dtype, _span(own)) for own in inputs]
+    values, spans = values_within(term, leaves), list(given)
     for part in (part for part in values if is_inexact(part.type.dtype)):
         spans.append((part.type.dtype, _span(values[part])))
         if part.op in ("Multiply", "Divide") or Trait.CONTRACTION in OPS[part.op].traits:
             (a, b), (c, d) = (_span(values[arg] if arg.op else leaves(arg)) for arg in part.args)
             spans.append((part.type.dtype, (a / d, b / c) if part.op == "Divide" else (a * c, b * d)))
-    if tier == "fast":
-        return any(most > _LARGEST_IN_FAST for _, (_, most) in spans)
+    if tier == "fast":  # it may take a reciprocal, and that of a subnormal overflows
+        has_subnormals = any(least < float(float_info(dtype).smallest_normal) for dtype, (least, _) in given)
+        return has_subnormals or any(most > _LARGEST_IN_FAST for _, (_, most) in spans)
     infos = ((float_info(dtype), span) for dtype, span in spans)
     return any(
         least < float(info.smallest_normal) * _HEADROOM or most > float(info.max) / _HEADROOM

@@ -17,7 +17,7 @@ from egraph_xla.measuring.timing import Terms
 from egraph_xla.measuring.trials import Trials, is_promising, work_removed
 from egraph_xla.measuring.tuner import search_longer, wins
 from egraph_xla.measuring.whole_worker import INPUT
-from egraph_xla.restructuring.catalogue import ONE_KERNEL, SUM_IN_BLOCKS
+from egraph_xla.restructuring.catalogue import ONE_KERNEL, STORE_REDUCED, SUM_IN_BLOCKS
 from egraph_xla.restructuring.kernels import calls_in_the_way
 from egraph_xla.search import caution
 from egraph_xla.search.outcome import CUT_SHORT, Choice, Proposal, Ruling, Variation, outcome_of
@@ -250,8 +250,10 @@ class _Measurer:
             if is_late or not (choice.rewrites or plan):
                 choice = choice.without([patch for patch in choice.kept if not patch.is_forced], found.verdict)
                 return Entrant("forced changes", choice) if choice.kept else Entrant(INPUT, choice, 1.0)
-            # Restructurings go first, since no cut-out has spoken for them. Each may yet win a race of its own.
-            choice, plan = choice if plan else _less_of(choice, found), Plan()
+            # Restructurings go first, since no cut-out has spoken for them, and before them all the one that
+            # loses most often. Each may yet win a race of its own.
+            choice = choice if plan else _less_of(choice, found)
+            plan = plan - {STORE_REDUCED} if STORE_REDUCED in plan else Plan()
             name = f"cut-outs, attempt {attempt}" if choice.rewrites else "plain changes"
 
 

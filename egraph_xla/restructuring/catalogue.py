@@ -23,7 +23,7 @@ from egraph_xla.restructuring.editor import simplified
 from egraph_xla.restructuring.prices import Prices
 
 GROUP = "restructurings"  # names all of them, as a file's name does its rules
-ONE_KERNEL, SUM_IN_BLOCKS = "loop-as-one-kernel", "sum-in-blocks"
+ONE_KERNEL, SUM_IN_BLOCKS, STORE_REDUCED = "loop-as-one-kernel", "sum-in-blocks", "store-before-reductions"
 _STACK_BYTES, _STACK_SHARE = 12 << 20, 0.1  # that a loop may add before it, and again after it
 
 
@@ -120,7 +120,7 @@ RESTRUCTURINGS = (
         needs_a_cpu=True,
     ),
     Restructuring(
-        "store-before-reductions",
+        STORE_REDUCED,
         "Store what is reduced, so that XLA's own code computes it.",
         lambda graph, given: storing.with_reduced_values_stored(graph) if given.is_raced else None,
         _ALWAYS,
