@@ -167,4 +167,6 @@ def test_work_is_stored_only_where_a_fusion_would_repeat_it(function, stored):
 def test_reductions_keep_their_values_and_their_nan(name):
     x = normal(3, 700, 40)
     x[1, 699, 5] = np.nan
-    assert checked(lambda x: (jax.nn.logsumexp(x * 2, 1), jnp.tanh(x * x + 1).min((0, 1))), x, names=(name,)).made == {name}
+    assert checked(lambda x: (jax.nn.logsumexp(x * 2, 1), jnp.tanh(x * x + 1).min((0, 1))), x, names=(name,)).made == {
+        name
+    }
