@@ -8,7 +8,7 @@ demo: $(VENV)/.package
 	$(BIN)/python -m experiments.demo
 
 test: $(VENV)/.installed
-	$(BIN)/python -m pytest -q -n auto $(TESTS)
+	$(BIN)/python -m pytest -q -n auto --dist worksteal $(TESTS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
