@@ -89,9 +89,13 @@ def traced(draw, count):
             function.lower(*arrays)
         except (TypeError, ValueError, IndexError, NotImplementedError, AttributeError):  # JAX has no such op
             continue
+        try:
+            expected = interpreted(function, arrays)
+        except jax.errors.JaxRuntimeError:  # neither the interpreter nor XLA runs it, as with a top-k of 4-bit integers
+            continue
         text = f"{'gradient of ' * gradient}{flow.__name__} {case.text}"
         redo = partial(noisy_traced, case, flow, gradient, arrays)
-        programs.append(Program(text, case.root.type.dtype, interpreted(function, arrays), True, redo))
+        programs.append(Program(text, case.root.type.dtype, expected, True, redo))
         functions.append(function)
         arguments.append(arrays)
     together = jax.jit(lambda groups: [f(*own) for f, own in zip(functions, groups, strict=True)], keep_unused=True)
