@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tests.support import optimized, used_rules
+from tests.support import optimized, run, used_rules
 
 RANDOM = np.random.default_rng(0)
 NHWC = "NHWC", "HWIO", "NHWC"
@@ -130,3 +130,14 @@ def test_any_gather_or_scatter_is_modelled_and_keeps_its_meaning(name, are_known
     function, x = GENERAL[name], normal(8, 9)
     result = optimized(lambda x: function(x, jnp.asarray(STARTS)), x) if are_known else optimized(function, x, STARTS)
     assert result.report.opaque_ops == {}
+
+
+@pytest.mark.parametrize("are_known", [False, True])
+def test_a_zero_stays_zero_under_scattered_factors_that_would_overflow(are_known):
+    places = np.arange(8192, dtype=np.int32) % 2
+
+    def scaled(x, at, factors):
+        return x.at[places if are_known else at].multiply(factors)
+
+    args = np.zeros(2, "f4"), places, np.full(8192, 1e10, "f4")
+    assert run(optimized(scaled, *args).stablehlo, *args)[0].tolist() == [0, 0]
