@@ -55,11 +55,11 @@ def _with_stored(graph: Graph, chosen: set[int]) -> Graph | None:
 
 
 def _fused_work(graph: Graph, stored: list[bool]) -> list[int]:
-    """For each node, the work on each element since the last stored values."""
+    """For each node, the work on each element since the last stored values. What is broadcast costs next to nothing."""
     cones: list[set[int]] = []
     for index, node in enumerate(graph.nodes):
         cone = {index}
-        for arg in node.args:
+        for arg in () if node.op == "BroadcastInDim" else node.args:
             cone |= cones[arg] if not stored[arg] and len(cone) < _LARGEST_CONE else set()
         cones.append(cone)
     own = [_BRANCH if node.op in _JOINING else node.op not in _VIEWS for node in graph.nodes]
