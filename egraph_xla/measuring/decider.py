@@ -183,7 +183,7 @@ class _Measurer:
         guard, planner = self._guard, self._planner
         if not (guard and guard.can_run and self._has_time_for_an_entrant(guard, _FOR_A_LARGE_SHARE)):
             return best
-        if not (choice := planner.making_room_for(SUM_IN_BLOCKS, best.choice)):
+        if SUM_IN_BLOCKS in planner.verdicts or not (choice := planner.making_room_for(SUM_IN_BLOCKS, best.choice)):
             return best
         found = self._challenged(guard, best, SUM_IN_BLOCKS, choice, planner.sure(choice) | {SUM_IN_BLOCKS})
         planner.verdicts[SUM_IN_BLOCKS] = found.verdict if isinstance(found, Refusal) else "measured"
@@ -245,8 +245,11 @@ class _Measurer:
             found = self._guard.admit(name, choice, plan)
             if isinstance(found, Entrant):
                 return found
-            now, attempt = time.monotonic(), attempt + 1
-            is_late = now + (now - began) > min(self._started + _IN_ALL, self._subject.deadline)
+            seconds, attempt = time.monotonic() - began, attempt + 1
+            # Undoing changes one by one gains little, and could use up the time of this race, which may gain much.
+            if attempt == 2 and (blocks := self._with_sums_in_blocks(Entrant(INPUT, choice))).speedup:
+                return blocks
+            is_late = time.monotonic() + seconds > min(self._started + _IN_ALL, self._subject.deadline)
             if is_late or not (choice.rewrites or plan):
                 choice = choice.without([patch for patch in choice.kept if not patch.is_forced], found.verdict)
                 return Entrant("forced changes", choice) if choice.kept else Entrant(INPUT, choice, 1.0)

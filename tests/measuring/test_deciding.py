@@ -254,6 +254,16 @@ def test_a_loop_that_solves_one_small_matrix_also_races_with_it_inline(clock):
     assert "with small matrices inline" in [candidate["name"] for candidate in tuning["candidates"]]
 
 
+def test_a_sum_in_blocks_races_before_a_losing_program_is_undone_in_steps(clock, monkeypatch):
+    def energy(x):
+        return jnp.exp(-((x[:, None] - x[None]) ** 2).sum(-1)).sum()
+
+    monkeypatch.setattr("egraph_xla.measuring.decider._FOR_A_LARGE_SHARE", 300.0)
+    clock.whole = 0.5
+    raced = [own["name"] for own in measured(jax.grad(energy), normal(1024, 3)).report.tuning["candidates"]]
+    assert raced[:2] == ["cut-outs", "sum-in-blocks"] and raced.count("sum-in-blocks") == 1
+
+
 def test_jit_tunes_on_the_callers_arguments_and_donates_them_once(clock):
     fast = egraph_xla.jit(lambda v, unused, b, a: chain(a, b, v), donate_argnums=0, strict=True, **LONGER)
     donated = jnp.array(LARGE[2])
