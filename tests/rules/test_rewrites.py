@@ -332,3 +332,13 @@ def test_the_exact_tier_makes_no_product_with_a_mask_in_which_xla_would_lose_a_n
     x = A.copy()
     x[0, 3] = np.nan
     assert np.isnan(run(optimized(function, x, np.int32(5), numerics="exact").stablehlo, x, np.int32(5))).all()
+
+
+def test_a_slice_of_one_row_passes_through_every_layer_that_keeps_rows_apart():
+    def first_row(x, up, down):
+        for _ in range(4):
+            x = x + jnp.tanh(jax.nn.gelu(x @ up) @ down)
+        return x[0]
+
+    result = optimized(first_row, normal(256, 64), normal(64, 256) / 8, normal(256, 64) / 16)
+    assert "256x256" not in result.stablehlo and result.report.stop_reason == "saturated"

@@ -12,8 +12,8 @@ from egraph_xla.search.saturation.applier import Applier, Limits, Observer, Rule
 from egraph_xla.search.saturation.egraph import EGraph
 from egraph_xla.search.saturation.engine import Engine, Match
 
-# A fact moves one op in each round, so a deep program needs many rounds that add no node, and those are quick.
-_SHARE_OF_A_QUIET_ROUND = 1 / 16
+# A fact or a slice moves one op in each round, so a deep program needs many rounds that add little. Those are quick.
+_SHARE_OF_A_QUIET_ROUND, _GROWTH_IN_A_FULL_ROUND = 1 / 16, 0.02
 
 
 @dataclass
@@ -86,7 +86,8 @@ def _search(
         nodes = len(result.egraph.nodes)
         applier.apply_all(matches, phase)
         result.rounds += 1
-        rounds += 1 if len(result.egraph.nodes) > nodes else _SHARE_OF_A_QUIET_ROUND
+        growth = (len(result.egraph.nodes) - nodes) / max(1, nodes)
+        rounds += min(1, max(_SHARE_OF_A_QUIET_ROUND, growth / _GROWTH_IN_A_FULL_ROUND))
 
 
 def _finish(engine: Engine, applier: Applier, rules: Sequence[Rule]) -> None:

@@ -12,6 +12,7 @@ from egraph_xla.search.saturation.egraph import ENode
 _MOSTLY_READ = 0.8
 _STEPS_THAT_SAVE_NOTHING = 3
 _PICKING = ("Slice", "Gather", "DynamicSlice")
+_SUMMING = ("Reduce", "DotGeneral")  # a few rows of the result need only a few of the larger operand
 
 
 def shares_read(graph: Graph) -> list[float]:
@@ -27,7 +28,7 @@ def shares_read(graph: Graph) -> list[float]:
             if node.op in _PICKING and not at and size:
                 picked[arg] += share * node.type.size / size
             else:
-                passed_on[arg] = max(passed_on[arg], share if node.type.size >= size or node.op == "Reduce" else 1.0)
+                passed_on[arg] = max(passed_on[arg], share if node.type.size >= size or node.op in _SUMMING else 1.0)
     return shares
 
 
