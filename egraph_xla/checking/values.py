@@ -91,7 +91,7 @@ def _floats(type: TensorType, style: str, random: np.random.Generator) -> Array:
         level = random.uniform(1, 2) * (1 + 1e-4 * normal)
         if type.rank and random.random() < 0.5:
             axis = random.integers(type.rank)
-            level = normal - normal.mean(axis, keepdims=True)
+            level = normal - normal.mean(axis, keepdims=True) if type.size else normal
         return np.asarray(level)
     if style == "special":
         specials = random.choice([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0], type.shape)

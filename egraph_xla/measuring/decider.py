@@ -25,7 +25,7 @@ from egraph_xla.search.patches import CycleError, patched
 
 _TOO_SHORT_TO_TIME = 3e4  # predicted nanoseconds; a call itself takes about as long
 _GENEROUS, _BOLD = 1.02, 0.7  # premiums on new ops
-# Seconds. Together they keep a first call within 8 s more at the median, and 30 s at worst.
+# Seconds. Together they keep a first call within about 30 s more, unless XLA itself compiles the program slowly.
 _FOR_TRIALS, _FOR_LARGE_STAKES, _FOR_COMPILING, _FOR_A_RUN, _IN_ALL = 2.0, 6.0, 20.0, 4.0, 23.0
 _FOR_MORE = 9.0  # seconds from the start, within which a second program may race
 _REMATCH = Terms(bar=1.03, turn_seconds=0.015, rounds=31, seconds=1.0)
