@@ -96,7 +96,7 @@ class _Measurer:
         has_loops = any(scope.trips > 1 for scope in self._graph.scopes)
         if choice.rewrites or self._budget or has_loops or self._planner.could_change(choice):
             best = self._with_sums_in_blocks(self._with_loops_free_of_calls(self._guarded(choice)))
-            best = self._with_more_restructurings(best)
+            best = self._with_more_restructurings(self._without_needless_storing(best))
         best = self._with_the_doubtful(best, proposal)
         if self._budget:
             guard = self._guard if self._guard and self._guard.can_run else None
@@ -188,6 +188,17 @@ class _Measurer:
         found = self._challenged(guard, best, SUM_IN_BLOCKS, choice, planner.sure(choice) | {SUM_IN_BLOCKS})
         planner.verdicts[SUM_IN_BLOCKS] = found.verdict if isinstance(found, Refusal) else "measured"
         return best if isinstance(found, Refusal) else found
+
+    def _without_needless_storing(self, best: Entrant) -> Entrant:
+        """Where the whole gains next to nothing, storing what is reduced may have cost what the rest has won."""
+        guard, is_in_doubt = self._guard, STORE_REDUCED in best.plan and (best.speedup or 1) < _SECOND_ENTRANT
+        if not (is_in_doubt and guard and guard.can_run and self._has_time_for_an_entrant(guard, _IN_ALL)):
+            return best
+        found = self._challenged(guard, best, "without storing", best.choice, best.plan - {STORE_REDUCED})
+        if isinstance(found, Refusal):
+            return best
+        self._planner.verdicts[STORE_REDUCED] = "measured slower"
+        return found
 
     def _with_more_restructurings(self, best: Entrant) -> Entrant:
         """Each of those that often lose has a race of its own."""

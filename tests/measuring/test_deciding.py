@@ -36,6 +36,7 @@ class Clock:
 
     def __init__(self):
         self.cutout, self.whole, self.spread, self.busy, self.calls = 3.0, 3.0, 1.01, False, []
+        self.by_entrant = {}
 
     def count(self, function):
         return sum(called is function for called, _ in self.calls)
@@ -52,7 +53,7 @@ def clock(monkeypatch):
             return found._replace(seconds=0.1)
         if not isinstance(found, Duel):
             return found
-        speedup = clock.cutout if function is cutout_worker.time_forms else clock.whole
+        speedup = clock.cutout if function is cutout_worker.time_forms else clock.by_entrant.get(args[1], clock.whole)
         return Duel(Ratio(speedup, speedup / clock.spread, speedup * clock.spread), found.seconds, clock.busy)
 
     monkeypatch.setattr(device.Device, "call", scripted)
@@ -262,6 +263,13 @@ def test_a_sum_in_blocks_races_before_a_losing_program_is_undone_in_steps(clock,
     clock.whole = 0.5
     raced = [own["name"] for own in measured(jax.grad(energy), normal(1024, 3)).report.tuning["candidates"]]
     assert raced[:2] == ["cut-outs", "sum-in-blocks"] and raced.count("sum-in-blocks") == 1
+
+
+@pytest.mark.parametrize(("stored", "unstored", "is_kept"), [(1.0, 1.2, False), (1.0, 1.0, True), (1.5, 3.0, True)])
+def test_a_program_that_gains_nothing_races_again_without_storing_what_is_reduced(clock, stored, unstored, is_kept):
+    clock.whole, clock.by_entrant = stored, {"without storing": unstored}
+    result = measured(lambda x: jnp.tanh(x * x + 1).sum(1), normal(256, 256))
+    assert ("store-before-reductions" in used_rules(result.report)) == is_kept
 
 
 def test_jit_tunes_on_the_callers_arguments_and_donates_them_once(clock):
