@@ -6,6 +6,7 @@ import numpy as np
 from jax import lax
 from jax._src.lax.linalg import lu_solve
 
+from egraph_xla.checking.oracle import accumulates
 from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import DTYPES, float_info, is_inexact
 from egraph_xla.ops import OPS
@@ -120,20 +121,22 @@ TRANSLATIONS = {
 
 
 def as_function(case, noise=None):
-    """With `noise`, each float that is read or computed is off by a few units in the last place."""
+    """With `noise`, each float that is read or computed is off by a few ulp, and a zero sum has either sign."""
 
-    def perturbed(x, type):
-        if noise is None or not is_inexact(type.dtype):
+    def perturbed(x, term):
+        if noise is None or not is_inexact(term.type.dtype):
             return x
-        factors = 1 + float(float_info(type.dtype).eps) * noise.uniform(-3, 3, type.shape)
-        return x * np.asarray(factors).astype(x.dtype)
+        errors = noise.uniform(-3, 3, term.type.shape)
+        x = x * np.asarray(1 + float(float_info(term.type.dtype).eps) * errors).astype(x.dtype)
+        # Unlike a choice between two zeros, this keeps the gradient.
+        return jnp.where(errors < 0, -(0 - x), x + 0) if term.op and accumulates(term) else x
 
     def function(*arguments):
-        values = {term: perturbed(x, term.type) for term, x in zip(case.inputs.values(), arguments, strict=True)}
+        values = {term: perturbed(x, term) for term, x in zip(case.inputs.values(), arguments, strict=True)}
         for part in case.root.new_parts(set()):
             translation = TRANSLATIONS.get(part.op) or in_lax(part.op)
             values[part] = perturbed(
-                translation(*OPS[part.op].grouped([values[arg] for arg in part.args]), *part.attrs), part.type
+                translation(*OPS[part.op].grouped([values[arg] for arg in part.args]), *part.attrs), part
             )
         return values[case.root]
 
