@@ -99,7 +99,10 @@ def traced(draw, count):
         functions.append(function)
         arguments.append(arrays)
     together = jax.jit(lambda groups: [f(*own) for f, own in zip(functions, groups, strict=True)], keep_unused=True)
-    return Batch(together.lower(arguments).as_text(), jax.tree.leaves(arguments), programs)
+    lowered = together.lower(arguments)
+    # Newer versions of JAX pass large constants as the first arguments.
+    constants = [np.asarray(constant) for constant in lowered._lowering.const_args]
+    return Batch(lowered.as_text(), [*constants, *jax.tree.leaves(arguments)], programs)
 
 
 def noisy_traced(case, flow, gradient, arrays, seed):

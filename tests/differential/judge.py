@@ -39,6 +39,8 @@ def judge(seed, count, rules=()):
                 verdicts[tier, found] += 1
                 if found == "FAULT":
                     faults.append(f"seed {seed}, program {at}, {tier}: {program.text[:2000]}")
+    if not verdicts["exact", "right"]:
+        faults.append(f"seed {seed}: no program is right, so the batch may not run at all")
     return verdicts, faults
 
 
