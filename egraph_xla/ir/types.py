@@ -12,6 +12,8 @@ Shape = tuple[int, ...]
 Array = NDArray[Any]
 Number = int | float | complex
 
+MOST_KNOWN_ELEMENTS = 1 << 25  # of an array whose values are analysed
+
 
 class TensorType(NamedTuple):
     dtype: str

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from egraph_xla.errors import Error, OptimizationError
+from egraph_xla.ir.graph import RESULT
 from egraph_xla.measuring.device import Device
 from egraph_xla.measuring.plans import Plan, Planner
 from egraph_xla.measuring.session import Session, runnable_text
@@ -45,6 +46,8 @@ class Guard:
     def __init__(self, subject: Subject, planner: Planner, device: Device, log: dict[str, Any], seconds: float) -> None:
         nodes = subject.graph.nodes
         constants = sum(len(node.attrs[0].data) for node in nodes if node.op == "Constant")
+        opaque = ((node.type, nodes[node.args[0]].attrs[1].name) for node in nodes if node.op == RESULT)
+        constants += sum(type.nbytes for type, name in opaque if name == "stablehlo.constant")
         if len(nodes) > _MOST_NODES or subject.program.payloads or constants > _MOST_CONSTANT_BYTES:
             raise OptimizationError("it is too large to compile twice more")
         self._subject, self._planner, self._device, self._log = subject, planner, device, log

@@ -8,7 +8,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from egraph_xla.ir.dtypes import DTYPES, NAME_OF_MLIR, is_float
-from egraph_xla.ir.types import UNMODELLED, Literal, TensorType
+from egraph_xla.ir.types import MOST_KNOWN_ELEMENTS, UNMODELLED, Literal, TensorType
 
 # Hints that XLA's importer leaves behind. They do not change what an op computes.
 HINTS = frozenset({"xla_shape", "result_layout", "source_layout", "mhlo.original_value"})
@@ -53,8 +53,8 @@ def is_splat_constant(op: Any, type: TensorType) -> bool:
 
 
 def has_structure(op: Any, type: TensorType) -> bool:
-    """Whether a constant may be indices, or is mostly zeros."""
-    if type.dtype not in ("s32", "s64", "u32", "u64", "f32", "f64"):
+    """Whether a constant may be indices, or is mostly zeros, and is small enough to be analysed."""
+    if type.size > MOST_KNOWN_ELEMENTS or type.dtype not in ("s32", "s64", "u32", "u64", "f32", "f64"):
         return False
     return not is_float(type.dtype) or int(np.count_nonzero(np.asarray(op.attributes["value"]))) <= _SPARSE * type.size
 

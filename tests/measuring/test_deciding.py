@@ -215,6 +215,16 @@ def test_an_effect_is_never_run_and_cutouts_still_decide(clock):
     assert "side effects" in fast.reports[0].tuning["reason"]
 
 
+def test_weights_that_stay_opaque_count_towards_the_size_that_is_not_compiled(clock, monkeypatch):
+    monkeypatch.setattr("egraph_xla.measuring.guard._MOST_CONSTANT_BYTES", 1 << 20)
+    text = f"""func.func @main(%x: tensor<768x768xf32>) -> tensor<768x768xf32> {{
+      %weights = stablehlo.constant dense<"0x{LARGE[0].tobytes().hex()}"> : tensor<768x768xf32>
+      %scaled = stablehlo.multiply %x, %weights : tensor<768x768xf32>
+      return %scaled : tensor<768x768xf32>
+    }}"""
+    assert "too large to compile" in egraph_xla.optimize(text, strict=True).report.tuning["reason"]
+
+
 def test_a_loop_that_never_ends_on_made_up_arguments_is_given_up(monkeypatch):
     def spin(a, b, v):
         return lax.while_loop(lambda x: x[0] != 12345, lambda x: x * 0.5, a @ b @ v)

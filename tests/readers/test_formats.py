@@ -122,6 +122,20 @@ def test_large_constants_are_written_in_full(monkeypatch, format):
     assert_close(run(again.stablehlo, TABLE), TABLE * TABLE)
 
 
+@pytest.mark.parametrize(("limit", "opaque"), [(70_000, {}), (69_999, {"stablehlo.constant": 1})])
+def test_a_table_too_large_to_analyse_is_not_copied_into_the_search(monkeypatch, limit, opaque):
+    monkeypatch.setattr("egraph_xla.mlir.attributes.MOST_KNOWN_ELEMENTS", limit)
+    table = np.arange(70_000, dtype=np.int32)
+    text = f"""func.func @main(%x: tensor<70000xi32>) -> tensor<70000xi32> {{
+      %table = stablehlo.constant dense<"0x{table.tobytes().hex()}"> : tensor<70000xi32>
+      %sum = stablehlo.add %x, %table : tensor<70000xi32>
+      return %sum : tensor<70000xi32>
+    }}"""
+    result = optimize(text, strict=True)
+    assert result.report.opaque_ops == opaque
+    assert np.array_equal(run(result.stablehlo, table)[0], 2 * table)
+
+
 @pytest.mark.parametrize("digits", ["00" * 4001, "0g" * 4000])
 def test_a_damaged_large_constant_is_refused(monkeypatch, digits):
     monkeypatch.setattr(payloads, "_FEWEST_DIGITS", 1000)

@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from egraph_xla.ir.dtypes import integer_range, is_inexact
-from egraph_xla.ir.types import Array, Literal, Number, Shape, plain_number
+from egraph_xla.ir.types import MOST_KNOWN_ELEMENTS, Array, Literal, Number, Shape, plain_number
 from egraph_xla.language.helpers.registry import helper
 from egraph_xla.language.terms import Reject, Term, make
 from egraph_xla.ops import OPS, Trait, evaluate
 from egraph_xla.ops.values import accumulator, clamped, widened
 
 _DEPTH = 48  # ops between an array and its constants
-_MOST_ELEMENTS = 1 << 25
 _ROUNDING = Trait.APPROXIMATE | Trait.ACCUMULATES | Trait.POWER
 _ARITHMETIC = {"Add": np.add, "Subtract": np.subtract, "Multiply": np.multiply, "Divide": np.divide}
 
@@ -27,7 +26,7 @@ class Known(NamedTuple):
 def _is_known(x: Term, depth: int) -> bool:
     made = x.made
     is_cheap = made.op and (Trait.LIBRARY not in OPS[made.op].traits or x.type.size < 1 << 12)
-    fits = depth and is_cheap and x.type.size <= _MOST_ELEMENTS and not x.type.parts
+    fits = depth and is_cheap and x.type.size <= MOST_KNOWN_ELEMENTS and not x.type.parts
     return bool(fits) and all(_is_known(arg, depth - 1) for arg in made.args)
 
 
