@@ -9,6 +9,7 @@ import pytest
 from jax import lax
 
 from egraph_xla.mlir import xla
+from tests.accuracy.forcing import forced_forms
 from tests.support import jit, lower, normal, ops, optimize, run, used_rules
 
 RANDOM = np.random.default_rng(0)
@@ -221,3 +222,27 @@ def test_control_predecessors_still_order_effects_in_hlo_and_are_reported(as_pro
         assert [(targets[b], targets[a]) for a, b in edges] == [("first", "second"), ("second", "third")]
         assert 'frontend_attributes={mine="1"}' in text
     assert "control-predecessors" in result.report.warnings[0]
+
+
+def infinite(*shape):
+    return np.linspace(1, 2, np.prod(shape), dtype=np.float32).reshape(shape) * -np.inf
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: jnp.broadcast_to((a[0] * infinite(8))[:, None], (8, 8)) @ b,
+        lambda a, b: ((a * infinite(8, 8)) @ b).sum(1),
+        lambda a, b: (a * infinite(8, 8)) @ b @ a[0],
+        lambda a, b: (x := a * infinite(8, 8)) @ b + x @ (a + a),
+        lambda a, b: ((a[0] * infinite(8))[:, None] * b[0]).sum(1),
+        lambda a, b: ((a[0] * infinite(8))[:, None] * b[0]) @ a,
+        lambda a, b: ((a[0] * infinite(8))[:, None] * b[0] * (a[1][:, None] * a[2])).sum(1),
+    ],
+)
+def test_an_infinite_constant_stays_in_its_sum(function):
+    a, b = np.ones((8, 8), np.float32), np.float32([[3, -1] * 4] * 8)
+    b[1::2] = [-1, 3] * 4
+    expected = np.asarray(jax.jit(function)(a, b))
+    for form in forced_forms(lower(function, a, b), np.random.default_rng(0), mixtures=4):
+        np.testing.assert_array_equal(run(form, a, b)[0], expected)

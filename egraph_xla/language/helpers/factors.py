@@ -21,6 +21,7 @@ _NEAR_THE_END = 2.0**-16  # of a type's largest value: a sum of such terms may o
 _REARRANGING = ops_with(Trait.PICKS)
 _KEEPING_MAGNITUDES = (*_REARRANGING, "Negate", "Abs")
 _KEEPING_HUGE_VALUES = (*_KEEPING_MAGNITUDES, "Convert", "Select", "Multiply", "Divide", "Add", "Subtract", "Maximum")
+_KEEPING_INFINITIES = (*_KEEPING_MAGNITUDES, "Convert", "Multiply", "Divide", "Add", "Subtract", "DotGeneral")
 _UNKNOWN = (0.0, math.inf, True)
 
 
@@ -81,6 +82,23 @@ def _reaches(x: Term, huge: float, depth: int, inverted: bool) -> bool:
         is_reciprocal = behind_views(made.args[0]).op == "Constant"
         return _reaches(made.args[is_reciprocal], huge, depth - 1, inverted != is_reciprocal)
     return any(_reaches(arg, huge, depth - 1, inverted) for arg in made.args)
+
+
+@helper()
+def carries_infinity(x: Term) -> bool:
+    """Whether an infinite constant reaches `x` by arithmetic alone, with no select or maximum to drop it."""
+    return _carries_infinity(x, _DEPTH)
+
+
+@lru_cache(maxsize=4096)
+def _carries_infinity(x: Term, depth: int) -> bool:
+    made = x.made
+    if not is_inexact(x.type.dtype):
+        return False
+    if made.op == "Constant":
+        return bool(np.isinf(widened(made.attrs[0].elements)).any())
+    operands = made.args[:1] if made.op == "Divide" else made.args
+    return bool(depth) and made.op in _KEEPING_INFINITIES and any(_carries_infinity(arg, depth - 1) for arg in operands)
 
 
 def behind_views(x: Term) -> Term:
