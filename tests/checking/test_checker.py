@@ -76,7 +76,7 @@ GUARDS = [
     ("exact/slices.egg", "concatenate-slices", "(= next (put starts axis (get limits axis)))"),
     ("exact/analyses.egg", "sign-of-square", " (is-float e)"),
     ("standard/contractions.egg", "factor-dots", "(has [Add Subtract] op) "),
-    ("standard/contractions.egg", "regroup-products", "(can-pair y) (can-pair z)"),
+    ("standard/contractions.egg", "regroup-products", "(can-leave-sum x) (can-pair y) (can-pair z)"),
     ("standard/scalar.egg", "half-power", "(non-negative x) "),
 ]
 FAST_RULES = ["expand-distances", "distribute-dot", "remainder-by-division", "log-of-exp", "product-of-exponentials"]
