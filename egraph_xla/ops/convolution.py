@@ -1,6 +1,7 @@
 """Convolutions, in any rank and layout."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -29,6 +30,21 @@ class Window(NamedTuple):
 class Groups(NamedTuple):
     features: int
     batch: int
+
+
+def _cropped(out: Emitter, x: Value, labels: Sequence[str], window: Window) -> tuple[Value, Window]:
+    """`x` without what negative padding removes, and the window that is left."""
+    shape = out.type_of(x).shape
+    starts, limits, lows, highs = [0] * len(shape), list(shape), [], []
+    for label, (low, high) in enumerate(zip(window.low, window.high, strict=True)):
+        axis = labels.index(str(label))
+        starts[axis] = min(max(0, -low), shape[axis])
+        limits[axis] = max(starts[axis], shape[axis] + min(0, high))
+        zeros = low + shape[axis] + high - (limits[axis] - starts[axis])
+        lows.append(min(max(0, low), zeros))
+        highs.append(zeros - lows[-1])
+    sliced = out.emit("Slice", [x], tuple(starts), tuple(limits), (1,) * len(shape))
+    return sliced, window._replace(low=tuple(lows), high=tuple(highs))
 
 
 @define
@@ -140,6 +156,9 @@ class Convolution(Op):
         self, out: Emitter, x: Value, w: Value, layout: str, window: Window, groups: Groups, precision: str
     ) -> Value:
         window, groups = Window(*window), Groups(*groups)
+        if min((*window.low, *window.high), default=0) < 0 and max(window.input_dilation) == 1:
+            # jax 0.10.2 on a CPU can read the wrong elements for negative padding, some of them outside the array.
+            x, window = _cropped(out, x, einsum.parse(layout)[0], window)
         return out.create(
             "stablehlo.convolution",
             [x, w],

@@ -246,3 +246,16 @@ def test_an_infinite_constant_stays_in_its_sum(function):
     expected = np.asarray(jax.jit(function)(a, b))
     for form in forced_forms(lower(function, a, b), np.random.default_rng(0), mixtures=4):
         np.testing.assert_array_equal(run(form, a, b)[0], expected)
+
+
+@pytest.mark.parametrize("spread", [1, 2])
+@pytest.mark.parametrize("padding", [(-1, 1), (-2, 2), (-3, 3), (2, -1), (-1, -1), (-9, 9), (9, -9)])
+def test_a_convolution_with_negative_padding_crops(padding, spread):
+    def convolve(x, w):
+        return lax.conv_general_dilated(x, w, (1, 1), [padding] * 2, (spread, spread))
+
+    x, w = normal(4, 3, 5, 5), normal(1, 3, 2, 2)
+    cropped = lax.pad(x, np.float32(0), [(0, 0, 0)] * 2 + [(*padding, spread - 1)] * 2)
+    expected = lax.conv_general_dilated(cropped, w, (1, 1), "VALID")
+    for form in forced_forms(lower(convolve, x, w), np.random.default_rng(0), mixtures=2):
+        np.testing.assert_allclose(run(form, x, w)[0], expected, atol=1e-5)
