@@ -11,10 +11,18 @@ from egraph_xla.ir.dtypes import DTYPES, NAME_OF_MLIR, is_float
 from egraph_xla.ir.types import MOST_KNOWN_ELEMENTS, UNMODELLED, Literal, TensorType
 
 # Hints that XLA's importer leaves behind. They do not change what an op computes.
-HINTS = frozenset({"xla_shape", "result_layout", "source_layout", "mhlo.original_value"})
+_HINTS = frozenset({"xla_shape", "result_layout", "source_layout", "mhlo.original_value"})
 _PLAIN_TENSOR = re.compile(r"tensor<((?:\d+x)*)([\w<>]+)>")
 _SPARSE = 1 / 8
 _NUMBER = re.compile(r"0x[0-9A-F]+|-?[\d.]+(?:[eE][-+]?\d+)?")
+
+
+def meaningful_names(op: Any) -> set[str]:
+    """Those of its attributes that a reader must understand. Newer importers list tilings even if there are none."""
+    names = set(op.attributes) - _HINTS
+    if "result_tilings" in names and not any(map(len, op.attributes["result_tilings"])):
+        names.remove("result_tilings")
+    return names
 
 
 def dict_of(op: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from egraph_xla.errors import OptimizationError
-from egraph_xla.mlir.attributes import HINTS, dict_of
+from egraph_xla.mlir.attributes import dict_of, meaningful_names
 from egraph_xla.mlir.program import KEPT_APART
 from egraph_xla.ops.libraries import CALL_ATTRIBUTES, PURE_TARGETS
 from egraph_xla.system.limits import MAX_NESTING, MAX_OPS
@@ -26,7 +26,7 @@ def check_size(ops: int) -> None:
 
 def pure_target(op: Any) -> str:
     """The library routine that a custom call calls, if it does no more than that."""
-    if op.name != "stablehlo.custom_call" or not set(op.attributes) - HINTS <= set(CALL_ATTRIBUTES.split()):
+    if op.name != "stablehlo.custom_call" or not meaningful_names(op) <= set(CALL_ATTRIBUTES.split()):
         return ""
     own = dict_of(op)
     has_effect = ("has_side_effect" in own and own["has_side_effect"].value) or len(own.get("called_computations", ()))

@@ -126,7 +126,7 @@ class _Reader:
         self, op: Any, args: list[int], values: dict[Any, int], place: _Place, calls: tuple[Any, ...]
     ) -> list[int]:
         """The nodes of the op's results. If only the last is used, it may come alone."""
-        name, attribute_names = op.name, set(op.attributes) - attributes.HINTS
+        name, attribute_names = op.name, attributes.meaningful_names(op)
         if name == "func.call" and attribute_names == {"callee"}:
             callee = self._callees.inlinable(op)
             if callee:

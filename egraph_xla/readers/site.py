@@ -128,7 +128,7 @@ def _formula(region: Any) -> str:
     formula = ""
     for view in block.operations:
         op = view.operation
-        need(op.name.startswith("stablehlo.") and set(op.attributes) - attributes.HINTS <= _IN_FORMULAS)
+        need(op.name.startswith("stablehlo.") and attributes.meaningful_names(op) <= _IN_FORMULAS)
         is_used = len(op.results) == 1 and _is_used(op.results[0])
         need((is_used or op.name == "stablehlo.return") and not len(op.regions))
         if op.name == "stablehlo.constant":

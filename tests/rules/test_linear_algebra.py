@@ -65,6 +65,13 @@ def test_calls_are_recognised_in_hlo_too():
     assert (found["Lu"], found["LuSolve"], found["Cholesky"], found["stablehlo.custom_call"]) == (1, 1, 1, 0)
 
 
+@pytest.mark.parametrize(("tiles", "recognised"), [("", 1), ("dense<[2, 2]> : tensor<2xindex>", 0)])
+def test_a_call_is_recognised_unless_its_result_is_tiled(tiles, recognised):
+    text = lower(cholesky, DEFINITE).as_text()
+    found = graph_ops(text.replace("result_layouts =", f"result_tilings = [[{tiles}], []], result_layouts ="))
+    assert (found["Cholesky"], found["stablehlo.custom_call"]) == (recognised, 1 - recognised)
+
+
 def test_a_loop_that_only_looks_like_the_swaps_is_not_taken_for_them():
     def almost(a):
         swaps = lax.linalg.lu(a)[1]
