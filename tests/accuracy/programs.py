@@ -209,6 +209,10 @@ STRUCTURED = {
     ),
     "phases": (lambda a, b: jnp.exp(lax.complex(a, b)).imag, "P P"),
     "angles": (lambda x, y: (jnp.sin(x), jnp.cos(x), jnp.arctan2(x, y), jnp.arccos(x / 9), jnp.arcsin(x / 9)), "P P"),
+    # A rule that shares nodes with an earlier one can only be forced alone.
+    "cosine": (jnp.cos, "P"),
+    "arccosine": (lambda x: jnp.arccos(x / 9), "P"),
+    "arcsine": (lambda x: jnp.arcsin(x / 9), "P"),
 }
 
 PROGRAMS = {

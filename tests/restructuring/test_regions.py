@@ -95,7 +95,7 @@ def complex_normal(*shape):
     "function",
     [
         lambda z, w, x: (z * w + z.conj()) * w - z,
-        lambda z, w, x: (z * x).sum(0) @ w.T,
+        lambda z, w, x: (z * x.astype(z.dtype)).sum(0) @ w.T,
         lambda z, w, x: jnp.concatenate([z[:5] * w[3:8], jnp.pad(-w[:2] * 2j, ((1, 1), (0, 0)))]) * z[0],
         lambda z, w, x: abs(jnp.where(x > 0, z * w, z) / w),
         lambda z, w, x: lax.fori_loop(0, 3, lambda _, c: c * w / 2 + x, z),
