@@ -66,11 +66,12 @@ jit = functools.partial(egraph_xla.jit, tune=False)
 
 def optimized(function, *args, tolerance=1e-4, tune=False, **options):
     """The result of optimizing `function`, after checking its values against op-by-op execution."""
-    result = egraph_xla.optimize(lower(function, *args), strict=True, tune=tune, **options)
+    lowered = lower(function, *args)
+    result = egraph_xla.optimize(lowered, strict=True, tune=tune, **options)
     assert result.report.warnings == []
     with jax.disable_jit(), jax.default_device(jax.devices("cpu")[0]):
         expected = function(*jax.tree.map(jax.numpy.asarray, args))
-    assert_close(run(result.stablehlo, *jax.tree.leaves(args)), expected, tolerance)
+    assert_close(run(result.stablehlo, *xla.constants_of(lowered), *jax.tree.leaves(args)), expected, tolerance)
     return result
 
 

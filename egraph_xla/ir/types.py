@@ -12,6 +12,7 @@ Shape = tuple[int, ...]
 Array = NDArray[Any]
 Number = int | float | complex
 
+LARGEST_LITERAL = 1 << 16  # a larger table of weights stays in MLIR, where it is never copied or hashed
 MOST_KNOWN_ELEMENTS = 1 << 25  # of an array whose values are analysed
 
 

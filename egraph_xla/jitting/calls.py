@@ -45,6 +45,8 @@ class Call(NamedTuple):
         elif jitted is not function:
             args = (function.__self__, *args)  # type: ignore[attr-defined]
         platform = "cuda" if self.options["target"] == "gpu" else "cpu"
-        program = load(xla.lower_for_inspection(jitted.trace(*args, **self.keywords), platform))
-        program.name, program.arguments = name_of(function), arguments_among((args, self.keywords), program)
+        lowered = xla.lower_for_inspection(jitted.trace(*args, **self.keywords), platform)
+        program = load(lowered)
+        program.name = name_of(function)
+        program.arguments = arguments_among((xla.constants_of(lowered), args, self.keywords), program)
         return program

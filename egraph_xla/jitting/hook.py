@@ -19,6 +19,7 @@ from egraph_xla.jitting.worth import is_worth_optimizing
 from egraph_xla.mlir import xla
 from egraph_xla.mlir.program import Program
 from egraph_xla.readers.arguments import arguments_among
+from egraph_xla.readers.closures import embed_constants
 from egraph_xla.report import Report
 
 xla.hide_from_tracebacks(__file__)
@@ -94,9 +95,12 @@ class _Module:
                 optimizer = watcher.optimizer
             else:
                 watcher.skipped.append(program.name)
+        if optimizer or inner:
+            embed_constants(program, self._lowering.constants)
         module, inlined = program.module, nested.optimize_apart(program, inner, optimizer, platform, self._tell)
         if optimizer:
-            arguments = arguments_among(_arguments.get(), program) if mark else None
+            shown = _arguments.get() if mark else None
+            arguments = arguments_among((self._lowering.constants, shown), program) if shown else None
             module, report = optimizer.optimize(program, platform, arguments)
             self._tell(report, [mark, *inlined] if mark else inlined)
         return nested.reopened(module)

@@ -2,13 +2,14 @@
 
 import re
 import urllib.parse
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from jaxlib.mlir import ir
 
 from egraph_xla.ir.dtypes import DTYPES, NAME_OF_MLIR, is_float
-from egraph_xla.ir.types import MOST_KNOWN_ELEMENTS, UNMODELLED, Literal, TensorType
+from egraph_xla.ir.types import MOST_KNOWN_ELEMENTS, UNMODELLED, Array, Literal, TensorType
 
 # Hints that XLA's importer leaves behind. They do not change what an op computes.
 _HINTS = frozenset({"xla_shape", "result_layout", "source_layout", "mhlo.original_value"})
@@ -60,11 +61,11 @@ def is_splat_constant(op: Any, type: TensorType) -> bool:
     return bool(op.attributes["value"].is_splat)
 
 
-def has_structure(op: Any, type: TensorType) -> bool:
+def has_structure(type: TensorType, fetch_values: Callable[[], Array]) -> bool:
     """Whether a constant may be indices, or is mostly zeros, and is small enough to be analysed."""
     if type.size > MOST_KNOWN_ELEMENTS or type.dtype not in ("s32", "s64", "u32", "u64", "f32", "f64"):
         return False
-    return not is_float(type.dtype) or int(np.count_nonzero(np.asarray(op.attributes["value"]))) <= _SPARSE * type.size
+    return not is_float(type.dtype) or int(np.count_nonzero(fetch_values())) <= _SPARSE * type.size
 
 
 def literal(op: Any, type: TensorType) -> Literal:

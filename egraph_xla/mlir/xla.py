@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 import jax
-from jax._src import compiler, distributed, source_info_util
+from jax._src import compiler, core, distributed, source_info_util
 from jax._src.lib import xla_client
 from jax.extend import mlir as extend_mlir
 from jax.interpreters import mlir
@@ -90,6 +90,7 @@ class Lowering(NamedTuple):
     is_symbolic: bool  # in its shapes or its platform
     is_one_operation: bool  # one of JAX's own functions, called eagerly
     is_for_inspection: bool
+    constants: Sequence[Any]  # that JAX passes as arguments
 
 
 def intercept_lowering(intercept: Callable[[str, Callable[[str], Lowering]], Any]) -> bool:
@@ -111,6 +112,7 @@ def intercept_lowering(intercept: Callable[[str, Callable[[str], Lowering]], Any
         def lower(name: str) -> Lowering:
             nonlocal result
             result = original(name, jaxpr, **keywords)
+            hoisted = core.jaxpr_const_args(getattr(jaxpr, "jaxpr", jaxpr)) if keywords.get("num_const_args") else ()
             source = getattr(jaxpr, "jaxpr", jaxpr).debug_info.func_src_info or ""
             return Lowering(
                 result.module,
@@ -118,6 +120,7 @@ def intercept_lowering(intercept: Callable[[str, Callable[[str], Lowering]], Any
                 is_symbolic=bool(result.shape_poly_state.dim_vars) or len(keywords["platforms"]) > 1,
                 is_one_operation=_JAX_FOLDER in source and name not in _CONTROL_FLOW,
                 is_for_inspection=keywords["lowering_parameters"].override_lowering_rules == (),
+                constants=[value for value, _ in hoisted],
             )
 
         module = intercept(module_name, lower)
@@ -125,6 +128,12 @@ def intercept_lowering(intercept: Callable[[str, Callable[[str], Lowering]], Any
 
     home.lower_jaxpr_to_module = replacement  # type: ignore[attr-defined]
     return True
+
+
+def constants_of(lowered: Any) -> Sequence[Any]:
+    """The closed-over arrays that JAX passes to a `Lowered` before the function's own arguments."""
+    constants: Sequence[Any] = lowered._lowering.const_args
+    return constants
 
 
 def lower_for_inspection(traced: Any, platform: str) -> Any:

@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from egraph_xla.ir.dtypes import DTYPES, name_of
-from egraph_xla.ir.types import Array, Literal, Shape, TensorType, type_of
+from egraph_xla.ir.types import LARGEST_LITERAL, Array, Literal, Shape, TensorType, type_of
 from egraph_xla.ops.movement import broadcast
 from egraph_xla.ops.record import OPS, Op, Trait, define, require, require_axes
 from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Use, Value
 from egraph_xla.ops.work import Work
 
-_LARGEST_LITERAL = 1 << 16  # a larger table of weights stays in MLIR, where it is never copied or hashed
 _BUFFER = 256  # what a constant's own buffer costs, in elements read
 
 
@@ -32,7 +31,7 @@ class Constant(Op):
         return {} if literal.is_splat else {"indexed": 2 * result.size + _BUFFER}
 
     def read(self, site: Site) -> int:
-        return site.add(self.name, (), site.constant(_LARGEST_LITERAL))
+        return site.add(self.name, (), site.constant(LARGEST_LITERAL))
 
     def write(self, out: Emitter, literal: Literal) -> Value:
         if not (literal.is_splat and literal.type.shape):

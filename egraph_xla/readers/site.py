@@ -74,7 +74,7 @@ class Site:
     def constant(self, largest: int) -> Literal:
         need(attributes.is_dense_constant(self._op) and self.type.size)
         is_small = self.type.size <= largest or attributes.is_splat_constant(self._op, self.type)
-        need(is_small or attributes.has_structure(self._op, self.type))
+        need(is_small or attributes.has_structure(self.type, lambda: np.asarray(self._op.attributes["value"])))
         return attributes.literal(self._op, self.type)
 
     def integer(self, name: str, default: int | None = None) -> int:

@@ -100,8 +100,7 @@ def traced(draw, count):
         arguments.append(arrays)
     together = jax.jit(lambda groups: [f(*own) for f, own in zip(functions, groups, strict=True)], keep_unused=True)
     lowered = together.lower(arguments)
-    # Newer versions of JAX pass large constants as the first arguments.
-    constants = [np.asarray(constant) for constant in lowered._lowering.const_args]
+    constants = [np.asarray(constant) for constant in xla.constants_of(lowered)]
     return Batch(lowered.as_text(), [*constants, *jax.tree.leaves(arguments)], programs)
 
 

@@ -19,7 +19,8 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.experimental import checkify
 
 import egraph_xla
-from tests.support import CHAIN, assert_close, chain, used_rules
+from egraph_xla.mlir import xla
+from tests.support import CHAIN, assert_close, chain, normal, run, used_rules
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 jit = functools.partial(egraph_xla.jit, strict=True, tune=False)
@@ -179,6 +180,31 @@ def test_calls_with_different_constants_keep_them():
     inner = jit(lambda x, k, n: x * k + n)
     assert_close(jax.jit(lambda x: inner(x, 1.0, 0.5) + inner(x, 3.0, 0.5))(V), 4 * V + 1)
     assert inner.reports
+
+
+@pytest.mark.parametrize("around", [lambda f: f, lambda f: jax.jit(lambda x: f(x))])
+@pytest.mark.parametrize("as_array", [np.asarray, jnp.asarray])
+def test_rules_see_the_indices_that_a_function_closes_over(as_array, around):
+    x, keys = normal(200, 300), jax.random.split(jax.random.key(0), 200)
+    weights = normal(200, 1200)
+    for places in map(as_array, (np.arange(300).repeat(4)[::-1], np.arange(300).repeat(4))):
+
+        def function(x, places=places):
+            return x[:, places] * weights, jax.random.key_data(keys)
+
+        ours = jit(function)
+        assert_close(around(ours)(x), function(x))
+        assert "affine-gather" in used_rules(*ours.reports)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int64", "complex128", "bfloat16", "int8", "bool"])
+def test_a_closed_over_array_keeps_its_type_and_values(dtype):
+    with jax.enable_x64():
+        table = (normal(60, 50, dtype="f8") * 9).clip(0).astype(jnp.dtype(dtype)).T
+        lowered = jax.jit(lambda: jnp.flip(table)).lower()
+        np.testing.assert_array_equal(jit(lambda: jnp.flip(table))(), np.flip(table), strict=True)
+    [found] = run(egraph_xla.optimize(lowered, tune=False, strict=True).stablehlo, *xla.constants_of(lowered))
+    np.testing.assert_array_equal(found, np.flip(table), strict=True)
 
 
 def test_names_may_be_in_any_script():

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tests.support import optimized, run, used_rules
+from egraph_xla.mlir import xla
+from tests.support import lower, optimized, run, used_rules
 
 RANDOM = np.random.default_rng(0)
 NHWC = "NHWC", "HWIO", "NHWC"
@@ -140,4 +141,5 @@ def test_a_zero_stays_zero_under_scattered_factors_that_would_overflow(are_known
         return x.at[places if are_known else at].multiply(factors)
 
     args = np.zeros(2, "f4"), places, np.full(8192, 1e10, "f4")
-    assert run(optimized(scaled, *args).stablehlo, *args)[0].tolist() == [0, 0]
+    constants = xla.constants_of(lower(scaled, *args))
+    assert run(optimized(scaled, *args).stablehlo, *constants, *args)[0].tolist() == [0, 0]
