@@ -17,6 +17,7 @@ from egraph_xla.restructuring import (
     packing,
     storing,
     tiling,
+    turning,
     unrolling,
 )
 from egraph_xla.restructuring.editor import simplified
@@ -131,6 +132,14 @@ RESTRUCTURINGS = (
         "store-repeated-work",
         "Store the values that XLA would compute many times over.",
         lambda graph, given: storing.with_repeated_work_stored(graph, given.is_raced),
+        _ALWAYS,
+        needs_a_loop=False,
+        needs_a_cpu=True,
+    ),
+    Restructuring(
+        "turn-long-kernels",
+        "Run a long kernel over short rows, such as a random draw of vectors, along its longest axis.",
+        lambda graph, _: turning.with_long_rows(graph),
         _ALWAYS,
         needs_a_loop=False,
         needs_a_cpu=True,

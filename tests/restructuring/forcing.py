@@ -15,7 +15,7 @@ from egraph_xla.lowering.finishing import finished
 from egraph_xla.lowering.function import write_module
 from egraph_xla.readers.function import read_function
 from egraph_xla.readers.program import load
-from egraph_xla.restructuring import catalogue, folding, layout, packing, storing, tiling
+from egraph_xla.restructuring import catalogue, folding, layout, packing, storing, tiling, turning
 from egraph_xla.restructuring.editor import simplified
 from egraph_xla.restructuring.prices import Prices
 from tests.support import assert_close, lower, run
@@ -46,6 +46,7 @@ def small_stakes():
         mock.patch.multiple(tiling, _LARGE=2048, _BLOCK_BYTES=1024, _FEWEST_ROWS=2, _LEAST_GROWTH=1),
         mock.patch.multiple(storing, _STORE_IN_CACHE=0, _LAUNCH=0, _LEAST_REDUCED=2),
         mock.patch.multiple(folding, _FEWEST_ELEMENTS=2, _SHORTEST_AXIS=5, _SHORTEST_ROW=2),
+        mock.patch.multiple(turning, _FEWEST_ELEMENTS=2, _SHORTEST_KERNEL=2, _MOST_WRITTEN_OUT=0),
         mock.patch.multiple(packing, _FEWEST_LANES=2, _LEAST_SHRINKING=10),
     ):
         yield

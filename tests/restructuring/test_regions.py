@@ -170,3 +170,17 @@ def test_reductions_keep_their_values_and_their_nan(name):
     assert checked(lambda x: (jax.nn.logsumexp(x * 2, 1), jnp.tanh(x * x + 1).min((0, 1))), x, names=(name,)).made == {
         name
     }
+
+
+@pytest.mark.parametrize(
+    ("shape", "turned"), [((300, 6), (6, 300)), ((2, 300, 7, 1), (2, 7, 1, 300)), ((6, 300), None), ((300, 2), None)]
+)
+def test_a_long_kernel_runs_along_its_longest_axis(shape, turned):
+    def function(x, scale):
+        y = x * scale
+        for step in range(70):
+            y = y * 0.9 + x * step
+        return y, y.sum(0)
+
+    graph = checked(function, normal(*shape), normal(shape[-1]), names=("turn-long-kernels",)).graph
+    assert {node.type.shape for node in graph.nodes if node.op == "Add"} == {turned or shape}
