@@ -20,26 +20,29 @@ def to_float64(array: Array) -> Array:
     return array.astype(wider.get(name_of(array.dtype), array.dtype), copy=False)
 
 
-def relative_error(expected: Sequence[Array], actual: Sequence[Array]) -> float:
-    """The largest relative L2 error of any result. Integers, NaN and infinities must be equal.
+def relative_errors(expected: Sequence[Array], actual: Sequence[Array]) -> list[float]:
+    """The relative L2 error of each result. Integers, NaN and infinities must be equal.
 
     A result that is only rounding noise beside the others is judged against a thousandth of the largest.
     """
-    norms, differences = [], []
-    for want, got in zip(expected, actual, strict=True):
-        if not is_inexact(name_of(want.dtype)):
-            if not np.array_equal(want, got):
-                return math.inf
-            continue
-        want, got = (side.astype(np.complex128 if want.dtype.kind == "c" else np.float64) for side in (want, got))
-        finite = np.isfinite(want)
-        if want.shape != got.shape or not np.array_equal(want[~finite], got[~finite], equal_nan=True):
-            return math.inf
-        norms.append(float(np.linalg.norm(want[finite])))
-        differences.append(float(np.linalg.norm(want[finite] - got[finite])))
-    floor = 1e-3 * max(norms, default=0.0) + 1e-300
-    errors = [difference / max(norm, floor) for difference, norm in zip(differences, norms, strict=True)]
-    return math.inf if any(map(math.isnan, errors)) else max(errors, default=0.0)
+    sizes = [_norm_and_distance(want, got) for want, got in zip(expected, actual, strict=True)]
+    floor = 1e-3 * max((norm for norm, _ in sizes), default=0.0) + 1e-300
+    errors = [distance / max(norm, floor) for norm, distance in sizes]
+    return [math.inf if math.isnan(error) else error for error in errors]
+
+
+def relative_error(expected: Sequence[Array], actual: Sequence[Array]) -> float:
+    return max(relative_errors(expected, actual), default=0.0)
+
+
+def _norm_and_distance(want: Array, got: Array) -> tuple[float, float]:
+    if not is_inexact(name_of(want.dtype)):
+        return 0.0, 0.0 if np.array_equal(want, got) else math.inf
+    want, got = (side.astype(np.complex128 if want.dtype.kind == "c" else np.float64) for side in (want, got))
+    finite = np.isfinite(want)
+    if want.shape != got.shape or not np.array_equal(want[~finite], got[~finite], equal_nan=True):
+        return 0.0, math.inf
+    return float(np.linalg.norm(want[finite])), float(np.linalg.norm(want[finite] - got[finite]))
 
 
 def tolerance(module_text: str, target: str) -> float:

@@ -123,6 +123,7 @@ class Guard:
             return Refusal(
                 "other results", f"its results differ from the input's by {self.session.check(name).error:.1e}"
             )
+        self._log |= {"chaotic_results": chaotic} if (chaotic := self.session.chaotic_results) else {}
         duel = self.duel(INPUT, name, _NO_SLOWER)
         self._log.update(measured=True, input_seconds=duel.seconds)
         if excess > 0 and duel.speedup.low < _LARGE_GAIN:

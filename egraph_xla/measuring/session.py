@@ -58,6 +58,7 @@ class Session:
         self._compiled: dict[str, Compiled] = {}
         self._uncompilable: dict[str, Error] = {}
         self._started = False
+        self.chaotic_results: list[int] = []  # the positions of those that `agrees` no longer compares
 
     def _notice_a_new_worker(self) -> None:
         if self._worker is not (worker := self._device.worker()):
@@ -105,8 +106,8 @@ class Session:
     def agrees(self, name: str) -> bool:
         """Whether a program's results are the input's, or else no further from float64 than the input's are."""
         checked, allowed = self.check(name), tolerance(self.text, self._device.target)
-        is_in_doubt = checked.error > allowed and self._arguments is None
-        if is_in_doubt and self.run(whole_worker.find_steadier_arguments, (), allowed, not checked.finite):
+        if checked.error > allowed and self._arguments is None:
+            self.chaotic_results = self.run(whole_worker.find_steadier_arguments, (), allowed, not checked.finite)
             checked = self.check(name)
         if checked.error <= allowed:
             return True

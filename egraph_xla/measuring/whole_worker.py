@@ -11,12 +11,14 @@ import numpy as np
 from egraph_xla.ir.dtypes import float_info, is_inexact, name_of
 from egraph_xla.ir.types import Array, TensorType
 from egraph_xla.lowering.runtime import Executable, device_for, to_device
-from egraph_xla.measuring.accuracy import float64_text, relative_error, to_float64
+from egraph_xla.measuring.accuracy import float64_text, relative_errors, to_float64
 from egraph_xla.measuring.guesses import Hints, made_up_arguments
 from egraph_xla.measuring.timing import Duel, Terms, duel
 from egraph_xla.ops.values import widened
 
 INPUT = "input"
+# A difference of near equals moves in steps, so one nudge can miss it.
+_NUDGE, _NUDGES = 2, 3  # last places, and tries
 
 
 class Compiled(NamedTuple):
@@ -41,6 +43,7 @@ class _State:
 
     def __init__(self) -> None:
         self.executables: dict[str, Executable] = {}
+        self.unsteady: set[int] = set()  # positions of results
 
 
 _state = _State()
@@ -83,30 +86,40 @@ def _adopt(arguments: list[Array]) -> None:
     _state.expected = _state.executables[INPUT].results(_state.arguments)
 
 
-def _is_steady(arguments: list[Array], tolerance: float) -> bool:
-    """Whether the input's results are finite, and stay within `tolerance` when its arguments move in the last place."""
-    nudged = [
-        (own * (1 + 2 * float_info(name_of(own.dtype)).eps)).astype(own.dtype)
-        if is_inexact(name_of(own.dtype))
-        else own
-        for own in arguments
-    ]
-    first, second = (_state.executables[INPUT].results(to_device(own, _state.device)) for own in (arguments, nudged))
-    return _all_finite(first) and relative_error(first, second) <= tolerance
+def _unsteady_results(arguments: list[Array], tolerance: float) -> set[int] | None:
+    """Those of the input's that move beyond `tolerance` when its arguments move in the last places.
+
+    None if a result is not finite.
+    """
+    generator, run = np.random.default_rng(0), _state.executables[INPUT].results
+
+    def nudged(own: Array) -> Array:
+        if not is_inexact(dtype := name_of(own.dtype)):
+            return own
+        places = generator.integers(-_NUDGE, _NUDGE, own.shape, np.int8, endpoint=True)
+        return np.asarray(widened(own) * (1 + float(float_info(dtype).eps) * places)).astype(own.dtype)
+
+    if not _all_finite(first := run(to_device(arguments, _state.device))):
+        return None
+    others = (run(to_device([nudged(own) for own in arguments], _state.device)) for _ in range(_NUDGES))
+    return {at for other in others for at, error in enumerate(relative_errors(first, other)) if error > tolerance}
 
 
-def find_steadier_arguments(tolerance: float, gave_nan: bool) -> bool:
-    """Takes another guess, if there is one, where a right program could disagree on this one. Returns whether it did.
+def find_steadier_arguments(tolerance: float, gave_nan: bool) -> list[int]:
+    """Takes another guess, if there is one, where a right program could disagree on this one.
 
     That is so if the input is chaotic on it. And a NaN may be the guess's, such as the root of a negative variance,
-    which one of XLA's kernels loses and another keeps.
+    which one of XLA's kernels loses and another keeps. Returns the results that even the steadiest guess leaves to
+    chance, which are not compared from then on.
     """
-    if not gave_nan and _is_steady(_state.host_arguments, tolerance):
-        return False
-    steady = next((guess for guess in _state.guesses if _is_steady(guess, tolerance)), None)
-    if steady is not None:
-        _adopt(steady)
-    return steady is not None
+    fewest = None if gave_nan else _unsteady_results(_state.host_arguments, tolerance)
+    while fewest != set() and (guess := next(_state.guesses, None)) is not None:
+        own = _unsteady_results(guess, tolerance)
+        if own is not None and (fewest is None or len(own) < len(fewest)):
+            fewest = own
+            _adopt(guess)
+    _state.unsteady = _state.unsteady if fewest is None else fewest
+    return sorted(_state.unsteady)
 
 
 def compute_in_float64(module: str) -> None:
@@ -114,10 +127,15 @@ def compute_in_float64(module: str) -> None:
     _state.exact = Executable(float64_text(module), _state.device).results(arguments)
 
 
+def _error(expected: list[Array], results: list[Array]) -> float:
+    errors = enumerate(relative_errors(expected, results))
+    return max((error for at, error in errors if at not in _state.unsteady), default=0.0)
+
+
 def check(name: str) -> Checked:
     results = _state.expected if name == INPUT else _state.executables[name].results(_state.arguments)
-    exact = None if _state.exact is None else relative_error(_state.exact, results)
-    return Checked(0.0 if name == INPUT else relative_error(_state.expected, results), exact, _all_finite(results))
+    exact = None if _state.exact is None else _error(_state.exact, results)
+    return Checked(0.0 if name == INPUT else _error(_state.expected, results), exact, _all_finite(results))
 
 
 def duel_of(first: str, second: str, terms: Terms) -> Duel:

@@ -255,6 +255,20 @@ def test_a_guess_that_makes_the_input_chaotic_gives_way_to_another(clock, monkey
     assert "regroup-products" in used_rules(report)
 
 
+@pytest.mark.parametrize("is_wrong", [False, True])
+def test_a_result_that_is_chaotic_on_every_guess_is_not_compared_but_the_others_are(clock, tmp_path, is_wrong):
+    def iterate(a, b, v):
+        start = a @ b @ v
+        return start, lax.fori_loop(0, 200, lambda _, x: 3.9 * x * (1 - x), abs(start) / abs(start).max() * 0.9)
+
+    rule = '(rewrite (DotGeneral (DotGeneral _ _ _ _) v _ _) v :when ((= (rank v) 1)) :name "planted")'
+    options = {"rules": write_rule(tmp_path, rule)} if is_wrong else {}
+    report = egraph_xla.optimize(lower(iterate, *LARGE), strict=True, **options).report
+    assert "planted" not in used_rules(report)
+    assert is_wrong == ("other results" in [change.verdict for change in report.declined])
+    assert is_wrong or (report.tuning["chaotic_results"] == [1] and "regroup-products" in used_rules(report))
+
+
 def test_a_loop_that_solves_one_small_matrix_also_races_with_it_inline(clock):
     def step(m, v):
         return m * 0.9 + jnp.outer(v, v), jnp.linalg.solve(m + jnp.eye(2), v)
