@@ -17,6 +17,7 @@ from egraph_xla.proving.elements import FOLD, INTEGER, KNOWN, READ, Tree
 from egraph_xla.proving.solver import Constraint
 
 _STEPS, _MOST_BITS_TO_TRY = 30_000_000, 16
+_MOST_PRODUCTS = 32  # z3 expands each into a circuit, and its limit on steps does not bound that
 _ON_WHOLE_NUMBERS = (READ, KNOWN, INTEGER, "Compare", "And", "Or", "Not", "Select")
 
 
@@ -59,6 +60,8 @@ def _witness_against(goal: Goal, constraints: tuple[tuple[solver.Relation, polyn
         map(_is_exact, goal.parts())
     ):
         return _by_trying(goal, list(reads.values()))
+    if len({tree for tree in goal.parts() if tree.op == "Multiply" and is_float(tree.dtype)}) > _MOST_PRODUCTS:
+        raise Undecided("it has too many float products for z3")
     translator = _Translator(goal)
     own = z3.Solver()
     own.set(rlimit=_STEPS)
