@@ -13,6 +13,7 @@ RULES = Path(__file__).parent.parent / "rules/standard/functions.egg"
 _FIRST, _LAST = ";; Fitted by `experiments/fit_functions.py`.", ";; End of what is fitted."
 # The relative error that a polynomial may add: about a sixth of the last place.
 _SINGLE, _DOUBLE = 2.0**-26, 2.0**-55
+_POINTS, _PASSES = 120, 4
 
 
 def fitted(function: Callable[[Any], Any], low: float, high: float, error: float) -> list[float]:
@@ -22,6 +23,28 @@ def fitted(function: Callable[[Any], Any], low: float, high: float, error: float
         if reached < error:
             return [float(own) for own in reversed(coefficients)]
     raise ValueError("no polynomial fits")
+
+
+def fitted_ratio(
+    function: Callable[[Any], Any], low: Any, high: Any, allowed: Callable[[Any], Any]
+) -> list[list[float]]:
+    """The shortest numerator and denominator whose ratio is within `allowed` of the function.
+
+    Each pass is a linear least-squares fit, weighted by the last pass's denominator.
+    """
+    points = [low + (high - low) * mp.sin(mp.pi * (at + 0.5) / _POINTS / 2) ** 2 for at in range(_POINTS)]
+    rows = [(x, function(x), allowed(x)) for x in points]
+    for count in range(2, 20):
+        below = [mp.mpf(1)]
+        for _ in range(_PASSES):
+            powers = [[x**k / (room * mp.polyval(below[::-1], x)) for k in range(count + 1)] for x, _, room in rows]
+            pairs = [(own, y) for own, (_, y, _) in zip(powers, rows, strict=True)]
+            terms = [own[:-1] + [-y * power for power in own[1:]] for own, y in pairs]
+            found = list(mp.lu_solve(mp.matrix(terms), mp.matrix([y * own[0] for own, y in pairs])))
+            above, below = found[:count], [1, *found[count:]]
+        if all(abs(mp.polyval(above[::-1], x) / mp.polyval(below[::-1], x) - y) < room for x, y, room in rows):
+            return [[float(own) for own in side] for side in (above, below)]
+    raise ValueError("no ratio fits")
 
 
 def odd_tail(function: Callable[[Any], Any], reach: float, error: float) -> list[float]:
@@ -39,9 +62,22 @@ def pieces(value: Any, bits: int, count: int) -> list[float]:
     return [*found, float(value)]
 
 
-def _erf_inv_over_x(w: Any) -> Any:
-    x = mp.sqrt(-mp.expm1(-w))
-    return mp.erfinv(x) / x
+def _erf_inv_ratio(mantissa_bits: int, error: float) -> list[list[float]]:
+    start = mp.sqrt(mp.pi) / 2
+
+    @cache
+    def slope(t: Any) -> Any:
+        x = mp.sqrt(-mp.expm1(start**2 - t**2))
+        return mp.erfinv(x) / x
+
+    end = mp.sqrt(start**2 + mantissa_bits * mp.log(2)) + 0.001
+    # About 2, the terms cancel least.
+    return fitted_ratio(
+        lambda u: (u + 2 - slope(u + 2)) / (u + 2 - start),
+        start - 2,
+        end - 2,
+        lambda u: error * slope(u + 2) / (u + 2.1 - start),
+    )
 
 
 def _atanh_tail(z: Any) -> Any:
@@ -68,10 +104,10 @@ def tables() -> Iterator[tuple[str, str, list[list[float]]]]:
     yield "atanh-far-tail", "3 artanh x is 3x + x^3 + x^5 p(x^2), far more closely than the type rounds", tails
     growth = [fitted(lambda r: mp.expm1(r / 1.5) / r, -0.521, 0.5211, own) for own in both]
     yield "exponential-tail", "exp(r / 1.5) is 1 + r p(r) within half an octave", growth
-    near = fitted(lambda t: _erf_inv_over_x(t + 3.125), -3.125 + 1e-15, 3.125, 2 * _DOUBLE)
-    yield "erf-inv-near", "erfinv(x) / x is p(w - 3.125) up to 6.25, where w is -log(1 - x^2)", [near]
-    far = fitted(lambda t: _erf_inv_over_x((t + 4.25) ** 2), -1.75, 1.76, 6 * _DOUBLE)
-    yield "erf-inv-far", "Beyond that it is p(sqrt(w) - 4.25)", [far]
+    above, below = zip(_erf_inv_ratio(23, 2 * _SINGLE), _erf_inv_ratio(52, 2 * _DOUBLE), strict=True)
+    meaning = "erfinv(x) / x is t - (t - sqrt(pi / 4)) p(t - 2) / q(t - 2), where t^2 is pi / 4 - log(1 - x^2)"
+    yield "erf-inv-above", meaning, list(above)
+    yield "erf-inv-below", "That q", list(below)
 
 
 def definitions() -> str:

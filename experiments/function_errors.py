@@ -97,7 +97,7 @@ FUNCTIONS = {
     "atan2": Function(jnp.arctan2, np.arctan2, _BOTH, [(-1, 1), (-1, 1)], _near_the_seams),
     "arccos": Function(jnp.arccos, np.arccos, _BOTH, [(-1, 1)], _near(1, -1, 0.5, -0.5)),
     "arcsin": Function(jnp.arcsin, np.arcsin, _BOTH, [(-1, 1)], _near(1, -1, 0.5, -0.5)),
-    "erf_inv": Function(jax.lax.erf_inv, _erf_inv, ("float64",), [(-1, 1)], _near(1, -1, 0.99903)),
+    "erf_inv": Function(jax.lax.erf_inv, _erf_inv, _BOTH, [(-1, 1)], _near(1, -1, 0.5, 0.9)),
 }
 
 

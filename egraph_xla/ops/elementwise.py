@@ -51,7 +51,7 @@ class _EachElement(Op):
         if kind == "division" and not is_float(x.dtype):
             return {"library_call": x.size}
         if kind in _ONE_AT_A_TIME:
-            return {kind: x.size if kind == "wide_logarithm" else lanes(x)}
+            return {kind: (x.size if kind == "wide_logarithm" else lanes(x)) * self.weight}
         return {(loop_kind(x) if strided else "") + kind: lanes(x) * self.weight}
 
     def flops(self, result: TensorType, *_: Any) -> int:
@@ -70,11 +70,12 @@ class Function(_EachElement):
         mlir: str = "",
         frequency: float = 0.04,
         in_f64: str = "",
+        weight: float = 1.0,
     ) -> None:
         """An op whose operands are of one type, which is of one of these `kinds`. It gives `result` of that type."""
         name, _, self.signature = signature.partition(" ")
         self.kind_of_work = work or ("function" if Trait.APPROXIMATE in traits else "arithmetic")
-        self.kind_in_f64 = in_f64
+        self.kind_in_f64, self.weight = in_f64, weight
         self.traits |= traits | (Trait.DEAR if self.kind_of_work in _DEAR_WORK else Trait.NONE)
         self._kinds, self._function, self._result, self.mlir, self.frequency = kinds, function, result, mlir, frequency
         super().__init__(name)
@@ -202,7 +203,7 @@ for _record in (
     Function(
         "Erf x", FLOAT, np.vectorize(math.erf, [float]), _APPROXIMATE, mlir="chlo.erf mhlo.erf", in_f64="library_call"
     ),
-    Function("ErfInv x", FLOAT, _erf_inv, _APPROXIMATE, mlir="chlo.erf_inv", in_f64="library_call"),
+    Function("ErfInv x", FLOAT, _erf_inv, _APPROXIMATE, "library_call", mlir="chlo.erf_inv", weight=1.5),
     Function("Sine x", FLOAT, np.sin, _APPROXIMATE, "sine"),
     Function("Cosine x", FLOAT, np.cos, _APPROXIMATE, "sine"),
     Function("Asin x", FLOAT, np.arcsin, _APPROXIMATE, "sine", mlir="chlo.asin mhlo.asin", in_f64="library_call"),

@@ -213,6 +213,7 @@ STRUCTURED = {
     "cosine": (jnp.cos, "P"),
     "arccosine": (lambda x: jnp.arccos(x / 9), "P"),
     "arcsine": (lambda x: jnp.arcsin(x / 9), "P"),
+    "normal quantiles": (lambda x: lax.erf_inv(x / 9), "P"),
 }
 
 PROGRAMS = {

@@ -31,7 +31,7 @@ def test_every_standard_rule_is_as_accurate_as_jax_jit():
     verdicts = [judge(name, QUICK) for name in SLICE]
     assert [fault for verdict in verdicts for fault in verdict.faults] == []
     standard = {rule.name for rule in library.select("standard") if rule.tier == "standard"}
-    of_f64 = {"vector-logarithm", "vector-log-plus-one", "vector-erf-inv"}  # `tests/rules/test_functions.py` has those
+    of_f64 = {"vector-logarithm", "vector-log-plus-one"}  # `tests/rules/test_functions.py` has those
     assert standard - set().union(*(verdict.rules for verdict in verdicts)) == of_f64
 
 
