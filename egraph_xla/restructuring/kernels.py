@@ -1,24 +1,22 @@
 """Picks the loops of tiny kernels that XLA may be able to compile as one kernel each."""
 
 from collections.abc import Collection
-from dataclasses import replace
 
+from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.ir.graph import OPAQUE, STRUCTURAL, WHILE, Graph, Node
 from egraph_xla.ops import Trait, ops_with
-from egraph_xla.ops.dots import as_matrices
+from egraph_xla.ops.blocks import Blocks
+from egraph_xla.ops.dots import Matrices, as_matrices
+from egraph_xla.restructuring.editor import Editor
 from egraph_xla.restructuring.loops import is_plain_loop
+from egraph_xla.restructuring.written_out import dot_written_out
 
 # Such a kernel runs on one thread, and without XLA's libraries.
-_LARGEST_VALUE, _LARGEST_PRODUCT = 2048, 4096  # elements, and multiplications
+_LARGEST_VALUE, _LARGEST_PRODUCT = 2048, 8192  # elements, and multiplications
 _FEWEST_RUNS = 64
-_REFUSED = ops_with(Trait.LIBRARY) | {
-    "Scatter",
-    "ScatterAdd",
-    "ScatterBlocks",
-    "ScatterEach",
-    "SelectAndScatter",
-    "SelectRarely",
-}
+_DEEPEST_WRITTEN_OUT = 32  # terms of a product
+_REFUSED = ops_with(Trait.LIBRARY) | {"SelectAndScatter", "SelectRarely"}
+_SCATTERS = ("Scatter", "ScatterAdd", "ScatterBlocks", "ScatterEach")
 _SOLVERS = ops_with(Trait.BACKWARD_STABLE)
 _ACCEPTED_OPAQUE = {
     WHILE,
@@ -49,7 +47,29 @@ def with_loops_as_kernels(graph: Graph) -> Graph | None:
         if own.parent in inside or number in chosen:
             inside.add(number)
             marked[number] = own._replace(is_one_kernel=own.parent not in inside)
-    return replace(graph, scopes=tuple(marked)) if chosen else None
+    if not chosen:
+        return None
+    editor, moved = Editor(marked), list[int]()
+    for node, scope in zip(graph.nodes, graph.node_scopes(), strict=True):
+        moved.append(editor.copy(node, [moved[arg] for arg in node.args]))
+        if scope in inside and node.op == "DotGeneral" and _is_for_the_library(_product(graph, node)):
+            editor.origin = node.origin
+            moved[-1] = dot_written_out(editor, editor.nodes[moved[-1]])
+    return editor.finished(graph, moved)
+
+
+def _product(graph: Graph, dot: Node) -> Matrices:
+    return as_matrices(dot.attrs[0], *(graph.nodes[arg].type.shape for arg in dot.args))
+
+
+def _is_for_the_library(product: Matrices) -> bool:
+    return min(product.rows, product.depth, product.columns) > 1
+
+
+def _is_at_one_place(graph: Graph, scatter: Node) -> bool:
+    """XLA makes such a scatter an update of a slice."""
+    coordinates = len(Blocks(*scatter.attrs[0]).indexed) if scatter.op == "ScatterBlocks" else 1
+    return graph.nodes[scatter.args[1]].type.size == coordinates
 
 
 def _fits(graph: Graph, node: Node, ignored: Collection[str]) -> bool:
@@ -57,9 +77,12 @@ def _fits(graph: Graph, node: Node, ignored: Collection[str]) -> bool:
     if node.op == OPAQUE:
         return node.attrs[1].name in _ACCEPTED_OPAQUE or node.attrs[1].name.startswith("chlo.")
     if node.op == "DotGeneral":
-        return (
-            node.type.size * as_matrices(node.attrs[0], operands[0].shape, operands[1].shape).depth <= _LARGEST_PRODUCT
-        )
+        product = _product(graph, node)
+        can_be_written_out = product.depth <= _DEEPEST_WRITTEN_OUT and DTYPES[node.type.dtype].bits >= 32
+        is_inline = can_be_written_out or not _is_for_the_library(product)
+        return is_inline and node.type.size * product.depth <= _LARGEST_PRODUCT
+    if node.op in _SCATTERS:
+        return _is_at_one_place(graph, node) and operands[2].size <= _LARGEST_VALUE
     if node.op in STRUCTURAL:
         return True
     looped = operands[1] if node.op.startswith("DynamicUpdate") else operands[0] if node.op == "Reduce" else node.type

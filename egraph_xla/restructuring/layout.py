@@ -3,24 +3,23 @@
 XLA vectorises along the last axis. With the batch there, small vectors and matrices become arithmetic across it.
 """
 
-import functools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 from networkx.utils import UnionFind
 
-from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.ir.graph import CAPTURE, PARAMETER, RESULT, STRUCTURAL, WRITTEN_ANEW, Graph, Node
 from egraph_xla.ir.types import Shape, TensorType
 from egraph_xla.ops import OPS, Trait
-from egraph_xla.ops.dots import as_matrices, label_sizes
+from egraph_xla.ops.dots import as_matrices
 from egraph_xla.ops.work import VECTOR
 from egraph_xla.restructuring.batching import LAST, Batcher, Slab, slab
 from egraph_xla.restructuring.cuts import STAYS, Cut
 from egraph_xla.restructuring.editor import Editor
 from egraph_xla.restructuring.loops import is_plain_loop
+from egraph_xla.restructuring.written_out import dot_written_out, reduction_written_out
 
 _DEEPEST_PRODUCT, _LARGEST_PRODUCT = 16, 1024  # terms of a sum, and products in all, of a dot that is written out
 # Nanoseconds, roughly: a race decides whether the result is kept.
@@ -213,37 +212,9 @@ def _rebuilt(graph: Graph, plan: _Plan, moving: set[int]) -> Graph:
             if op == node.op == "DotGeneral" and _is_small_product(
                 node, [graph.nodes[arg].type for arg in node.args], axis
             ):
-                last[index] = _dot_written_out(editor, editor.nodes[last[index]])
+                # XLA would move the batch first again for a dot.
+                last[index] = dot_written_out(editor, editor.nodes[last[index]])
             elif op == node.op == "Reduce" and _is_short_reduction(node, graph.nodes[node.args[0]].type):
-                last[index] = _reduction_written_out(editor, editor.nodes[last[index]])
+                last[index] = reduction_written_out(editor, editor.nodes[last[index]])
         plain.append(editor.move_axis(last[index], LAST, axis))
     return editor.finished(graph, plain)
-
-
-def _dot_written_out(editor: Editor, dot: Node) -> int:
-    """XLA would move the batch first again for a dot."""
-    *own, result = einsum.parse(dot.attrs[0])
-    summed = einsum.without(own[0], result)
-    sizes = label_sizes(dot.attrs[0], *(editor.type_of(arg).shape for arg in dot.args))
-    depth, factors = math.prod(sizes[label] for label in summed), []
-    for arg, labels in zip(dot.args, own, strict=True):
-        kept = einsum.among(result, labels)
-        ordered = editor.make("Transpose", [arg], einsum.positions((*summed, *kept), labels))
-        factors.append(
-            (editor.reshape(ordered, (depth, *(sizes[label] for label in kept))), einsum.positions(kept, result))
-        )
-    rows = [
-        [editor.broadcast(editor.index(x, 0, at), axes, dot.type.shape) for x, axes in factors] for at in range(depth)
-    ]
-    return _stored_total(editor, "Add", [editor.make("Multiply", pair) for pair in rows])
-
-
-def _reduction_written_out(editor: Editor, reduction: Node) -> int:
-    (x,), (combiner, over), shape = reduction.args, reduction.attrs, reduction.type.shape
-    ordered = editor.make("Transpose", [x], (*over, *einsum.without(range(editor.type_of(x).rank), over)))
-    rows = editor.reshape(ordered, (count := editor.type_of(x).size // reduction.type.size, *shape))
-    return _stored_total(editor, combiner, [editor.index(rows, 0, at) for at in range(count)])
-
-
-def _stored_total(editor: Editor, combiner: str, terms: list[int]) -> int:
-    return editor.make("Materialize", [functools.reduce(lambda a, b: editor.make(combiner, [a, b]), terms)])

@@ -138,7 +138,28 @@ def test_nested_loops_become_one_kernel():
         return lax.scan(inner, x, xs)
 
     found = checked(function, normal(3), normal(70, 70), names=("loop-as-one-kernel",))
-    assert (found.text.count("xla_cpu_small_call"), ops(found.text)["while"]) == (1, 2)
+    calls = 3 if jax.__version_info__ >= (0, 11) else 1  # there, each body is one too
+    assert (found.text.count("xla_cpu_small_call"), ops(found.text)["while"]) == (calls, 2)
+
+
+def test_a_loop_with_a_small_product_and_a_scatter_at_one_place_becomes_one_kernel():
+    def function(x, w, places):
+        return lax.scan(lambda c, at: (jnp.tanh(c @ w).at[:, at].add(c[:, 0]), c.sum()), x, places)
+
+    places = np.arange(-35, 35, dtype=np.int32)  # some wrap round, and some are dropped
+    found = checked(function, normal(12, 16), normal(16, 16) / 8, places, names=("loop-as-one-kernel",))
+    assert "xla_cpu_small_call" in found.text
+    assert not ops(found.text)["dot_general"]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [lambda c, at: c.at[jnp.stack([at, at + 1])].add(1.0), lambda c, at: jnp.tanh(c @ c.T) @ c],
+    ids=["a scatter at two places", "a deep product"],
+)
+def test_what_needs_a_kernel_of_its_own_keeps_a_loop_as_it_is(step):
+    function = lambda x: lax.scan(lambda c, at: (step(c, at), None), x, jnp.arange(70))[0]  # noqa: E731
+    assert not restructured(function, normal(4, 100), names=("loop-as-one-kernel",)).made
 
 
 @pytest.mark.parametrize("partitionable", [False, True])
