@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import func
+from jaxlib.mlir.dialects import func, stablehlo
 
 from egraph_xla.ir.graph import WHILE
 
@@ -35,7 +36,9 @@ def _outlined(roots: Sequence[Any], results: Sequence[Any], module: Any) -> Any:
     outer = list(dict.fromkeys(value for op in ops for value in op.operands if value not in defined))
     constants = [value for value in outer if isinstance(value, ir.OpResult) and value.owner.name == _CONSTANT]
     passed = [value for value in outer if value not in constants]
-    symbols, types = ir.SymbolTable(module), [result.type for result in results]
+    # If a call's results are exactly a loop's carries, XLA takes those that it is passed in place for constant.
+    spare = ir.DenseElementsAttr.get(np.zeros((), np.int32))
+    symbols, types = ir.SymbolTable(module), [*(result.type for result in results), spare.type]
     name = next(name for number in itertools.count() if (name := f"one_kernel_{number}") not in symbols)
     call = func.CallOp(types, name, passed)
     call.attributes["mhlo.frontend_attributes"] = ir.DictAttr.get(
@@ -45,10 +48,11 @@ def _outlined(roots: Sequence[Any], results: Sequence[Any], module: Any) -> Any:
     block = func.FuncOp(name, ([v.type for v in passed], types), visibility="private", ip=at_end).add_entry_block()
     inner = dict(zip(passed, block.arguments, strict=True))
     inner |= {value: value.owner.clone(ir.InsertionPoint(block)).result for value in constants}
-    for value, returned in zip(results, call.results, strict=True):
+    for value, returned in zip(results, call.results, strict=False):
         value.replace_all_uses_with(returned)
         inner[returned] = value
-    end = func.ReturnOp(list(results), ip=ir.InsertionPoint(block))
+    with ir.InsertionPoint(block):
+        end = func.ReturnOp([*results, stablehlo.constant(spare)])
     for root in roots:
         root.move_before(end)
     for op in ops:

@@ -13,7 +13,7 @@ from egraph_xla.restructuring.written_out import dot_written_out
 
 # Such a kernel runs on one thread, and without XLA's libraries.
 _LARGEST_VALUE, _LARGEST_PRODUCT = 2048, 8192  # elements, and multiplications
-_FEWEST_RUNS = 64
+_FEWEST_RUNS = 8  # which is what a loop of unknown length is taken to have
 _DEEPEST_WRITTEN_OUT = 32  # terms of a product
 _REFUSED = ops_with(Trait.LIBRARY) | {"SelectAndScatter", "SelectRarely"}
 _SCATTERS = ("Scatter", "ScatterAdd", "ScatterBlocks", "ScatterEach")

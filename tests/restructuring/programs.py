@@ -94,6 +94,6 @@ def random_program(seed):
 def check_random_program(seed):
     """The names of the restructurings that were made."""
     (function, args), draw = random_program(seed), Random(-seed)
-    names = [name for name in NAMES if draw.random() < 0.75 and name != "loop-as-one-kernel"]
+    names = [name for name in NAMES if draw.random() < 0.75]
     with small_stakes():
         return checked(function, *args, names=names, prices=EagerPrices(draw.choice([0, 0.1, 0.3]), seed)).made

@@ -152,6 +152,15 @@ def test_a_loop_with_a_small_product_and_a_scatter_at_one_place_becomes_one_kern
     assert not ops(found.text)["dot_general"]
 
 
+def test_carries_that_all_come_from_one_kernel_still_change():
+    """XLA takes the operands of a call that ends a loop's body for the next carries, and so the count for constant."""
+
+    def function(x):
+        return lax.while_loop(lambda c: (c[1] < 50) & (c[0][0] < 9), lambda c: (c[0] * 1.01, c[1] + 1), (x, 0))
+
+    assert checked(function, np.ones(4, np.float32), names=("loop-as-one-kernel",)).made
+
+
 @pytest.mark.parametrize(
     "step",
     [lambda c, at: c.at[jnp.stack([at, at + 1])].add(1.0), lambda c, at: jnp.tanh(c @ c.T) @ c],
