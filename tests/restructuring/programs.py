@@ -95,5 +95,7 @@ def check_random_program(seed):
     """The names of the restructurings that were made."""
     (function, args), draw = random_program(seed), Random(-seed)
     names = [name for name in NAMES if draw.random() < 0.75]
+    if jax.__version_info__ < (0, 11):  # it aborts on a kernel with a dead operand, which a race takes for a refusal
+        names = [name for name in names if name != "loop-as-one-kernel"]
     with small_stakes():
         return checked(function, *args, names=names, prices=EagerPrices(draw.choice([0, 0.1, 0.3]), seed)).made
