@@ -12,6 +12,7 @@ from pathlib import Path
 import egraph_xla
 from egraph_xla.errors import Error
 from egraph_xla.options import FORMAT_OF_SUFFIX, MEMORY_LIMIT, TARGETS, TIERS, TIME_LIMIT, TUNE_BUDGET
+from egraph_xla.system.garbage import collect_seldom
 from egraph_xla.system.pools import PARSERS, SEARCHERS
 
 
@@ -154,6 +155,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         # Python would hold Ctrl-C back until native code returns. Workers end with their parent.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+        collect_seldom()
     try:
         _start_workers(arguments)
         status: int = import_module(f"egraph_xla.cli.{arguments.command}").run(arguments)

@@ -1,6 +1,8 @@
 """Source locations of inlined ops, and the user's own line within them."""
 
+import functools
 import re
+from operator import itemgetter
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -38,8 +40,13 @@ def _called_from(callee: Any, caller: Any) -> Any:
 
 def source_line(location: Any, input_name: str) -> str:
     """Such as "model.py:42": the innermost frame outside installed libraries."""
-    frames = [(PurePath(unescaped(path)), line) for path, line in _FILE_LINE.findall(str(location))]
-    own = [(path, line) for path, line in frames if _LIBRARY_FOLDERS.isdisjoint(path.parts)]
-    for path, line in own or frames:
-        return f"{PurePath(input_name).name if path.name == '-' else path.name}:{line}"
-    return PurePath(input_name).name
+    frames = [(*_described(path), line) for path, line in _FILE_LINE.findall(str(location))]
+    name, _, line = min(frames, key=itemgetter(1), default=("-", False, ""))
+    return (PurePath(input_name).name if name == "-" else name) + (line and f":{line}")
+
+
+@functools.lru_cache(maxsize=1024)
+def _described(escaped: str) -> tuple[str, bool]:
+    """A file's name, and whether it belongs to an installed library."""
+    path = PurePath(unescaped(escaped))
+    return path.name, not _LIBRARY_FOLDERS.isdisjoint(path.parts)
