@@ -17,6 +17,7 @@ from egraph_xla.measuring.timing import Terms
 from egraph_xla.measuring.trials import Trials, is_promising, work_removed
 from egraph_xla.measuring.tuner import search_longer, wins
 from egraph_xla.measuring.whole_worker import INPUT
+from egraph_xla.report import Verdict
 from egraph_xla.restructuring.catalogue import ONE_KERNEL, STORE_REDUCED, SUM_IN_BLOCKS
 from egraph_xla.restructuring.kernels import calls_in_the_way
 from egraph_xla.search import caution
@@ -33,7 +34,7 @@ _HEAD_START_NODES = 300  # from here on, the input is compiled while the search 
 # A restructuring of this share of the predicted time may race until this second.
 _LARGE_SHARE, _FOR_A_LARGE_SHARE = 0.3, 26.0
 _DEAR_CALLS = (("solver_launch", 1e6),)
-_CLEAR_GAIN, _UNGUARDED_GAIN, _SECOND_ENTRANT = 1.3, 2.0, 1.06
+_CLEAR_GAIN, _UNGUARDED_GAIN, _SECOND_ENTRANT, _LEAST_GAIN = 1.3, 2.0, 1.06, 1.02
 
 
 def decide(subject: Subject) -> Decided:
@@ -101,6 +102,9 @@ class _Measurer:
         if self._budget:
             guard = self._guard if self._guard and self._guard.can_run else None
             best = search_longer(self._subject, self._trials, guard, best, self._log, self._started + self._budget)
+        if not _is_worth_its_risk(best):
+            self._planner.verdicts.update(dict.fromkeys(best.plan, "no clear gain"))
+            best = _as_written(best.choice, "no clear gain")
         trials, log = self._trials, self._log
         log |= {"winner": best.name, "speedup": best.speedup, "busy": log["busy"] or trials.was_busy}
         log["cutouts"] = {"timed": trials.timed, "remembered": trials.remembered}
@@ -262,13 +266,22 @@ class _Measurer:
                 return blocks
             is_late = time.monotonic() + seconds > min(self._started + _IN_ALL, self._subject.deadline)
             if is_late or not (choice.rewrites or plan):
-                choice = choice.without([patch for patch in choice.kept if not patch.is_forced], found.verdict)
-                return Entrant("forced changes", choice) if choice.kept else Entrant(INPUT, choice, 1.0)
+                return _as_written(choice, found.verdict)
             # Restructurings go first, since no cut-out has spoken for them, and before them all the one that
             # loses most often. Each may yet win a race of its own.
             choice = choice if plan else _less_of(choice, found)
             plan = plan - {STORE_REDUCED} if STORE_REDUCED in plan else Plan()
             name = f"cut-outs, attempt {attempt}" if choice.rewrites else "plain changes"
+
+
+def _is_worth_its_risk(best: Entrant) -> bool:
+    """A program that only ties its race may lose a few percent on other inputs, or in another process."""
+    return best.speedup is None or best.speedup >= _LEAST_GAIN or not (best.choice.rewrites or best.plan)
+
+
+def _as_written(choice: Choice, verdict: Verdict) -> Entrant:
+    choice = choice.without([patch for patch in choice.kept if not patch.is_forced], verdict)
+    return Entrant("forced changes", choice) if choice.kept else Entrant(INPUT, choice, 1.0)
 
 
 def _less_of(choice: Choice, refusal: Refusal) -> Choice:

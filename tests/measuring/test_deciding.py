@@ -139,6 +139,14 @@ def test_a_plain_simplification_is_not_timed(clock):
     assert ([change.verdict for change in report.changes], clock.calls) == (["plain"], [])
 
 
+@pytest.mark.parametrize(("speedup", "is_kept"), [(1.01, False), (1.04, True)])
+def test_rewrites_that_only_tie_the_race_are_undone(clock, speedup, is_kept):
+    clock.whole = speedup
+    report = measured(chain, *LARGE).report
+    assert bool(report.changes) == is_kept
+    assert is_kept or "no clear gain" in {change.verdict for change in report.declined}
+
+
 def test_a_loop_that_is_slower_in_any_form_goes_back_as_it_came(clock):
     clock.whole, source = 0.5, lower(lambda x: lax.fori_loop(0, 9, lambda _, y: jnp.sin(y.T.T), x), LARGE[0])
     result = egraph_xla.optimize(source, strict=True)
@@ -289,7 +297,9 @@ def test_a_sum_in_blocks_races_before_a_losing_program_is_undone_in_steps(clock,
     assert raced[:2] == ["cut-outs", "sum-in-blocks"] and raced.count("sum-in-blocks") == 1
 
 
-@pytest.mark.parametrize(("stored", "unstored", "is_kept"), [(1.0, 1.2, False), (1.0, 1.0, True), (1.5, 3.0, True)])
+@pytest.mark.parametrize(
+    ("stored", "unstored", "is_kept"), [(1.0, 1.2, False), (1.0, 1.0, False), (1.04, 1.04, True), (1.5, 3.0, True)]
+)
 def test_a_program_that_gains_nothing_races_again_without_storing_what_is_reduced(clock, stored, unstored, is_kept):
     clock.whole, clock.by_entrant = stored, {"without storing": unstored}
     result = measured(lambda x: jnp.tanh(x * x + 1).sum(1), normal(256, 256))
