@@ -8,219 +8,175 @@ from experiments.programs.building import Built, Tree, adam_step, floats, intege
 
 
 @program(x64=True)
-def hmm_em() -> Built:
-    """Dynamax: five rounds of expectation-maximisation for a hidden Markov model with Gaussian emissions."""
-    from dynamax.hidden_markov_model import GaussianHMM
+def transit_fit() -> Built:
+    """Jaxoplanet: the misfit of a limb-darkened transit on an eccentric orbit, and its gradient."""
+    from jaxoplanet.light_curves import limb_dark_light_curve
+    from jaxoplanet.orbits.keplerian import Central, System
 
-    model = GaussianHMM(6, 3)
-    params, properties = model.initialize(
-        raw_key(), emission_means=normal(6, 3), emission_covariances=jnp.tile(jnp.eye(3), (6, 1, 1))
-    )
-
-    def fit(params: Tree, emissions: Tree) -> Tree:
-        def step(params: Tree, _: Tree) -> Tree:
-            statistics, likelihoods = jax.vmap(lambda own: model.e_step(params, own))(emissions)
-            state = model.initialize_m_step_state(params, properties)
-            return model.m_step(params, properties, statistics, state)[0], likelihoods.sum()
-
-        return lax.scan(step, params, length=5)
-
-    return fit, (params, normal(8, 400, 3))
-
-
-@program()
-def gromov_wasserstein() -> Built:
-    """OTT: the entropic Gromov-Wasserstein cost between point clouds of two and three dimensions."""
-    from ott.geometry import pointcloud
-    from ott.problems.quadratic import quadratic_problem
-    from ott.solvers.linear import sinkhorn
-    from ott.solvers.quadratic import gromov_wasserstein
-
-    def align(x: Tree, y: Tree) -> Tree:
-        solver = gromov_wasserstein.GromovWasserstein(
-            sinkhorn.Sinkhorn(min_iterations=20, max_iterations=20), epsilon=5.0, min_iterations=5, max_iterations=5
+    def misfit(p: Tree, times: Tree, flux: Tree) -> Tree:
+        system = System(Central()).add_body(
+            period=p[0], radius=p[1], impact_param=p[2], eccentricity=p[3], omega_peri=p[4], time_transit=0.0
         )
-        result = solver(quadratic_problem.QuadraticProblem(pointcloud.PointCloud(x), pointcloud.PointCloud(y)))
-        return result.reg_gw_cost, result.matrix
+        return ((limb_dark_light_curve(system, p[5:])(times)[:, 0] - flux) ** 2).sum()
 
-    return align, (normal(200, 2), normal(250, 3))
+    parameters = floats([3.5, 0.1, 0.4, 0.2, 0.7, 0.3, 0.2])
+    return jax.value_and_grad(misfit), (parameters, jnp.linspace(-0.2, 0.2, 5000), normal(5000, scale=1e-3))
 
 
 @program(x64=True)
-def spiking_cell() -> Built:
-    """Jaxley: a branched Hodgkin-Huxley neuron under a step current, for a batch of conductances."""
-    import jaxley
-    from jaxley.channels import HH
+def cubic_resampling() -> Built:
+    """Interpax: a bicubic interpolant of a table, and its slope, at scattered points."""
+    import interpax
 
-    cell = jaxley.Cell(jaxley.Branch(jaxley.Compartment(), ncomp=4), parents=[-1, 0, 0, 1, 1])
-    cell.insert(HH())
-    cell.branch(0).loc(0.0).stimulate(jaxley.step_current(1.0, 3.0, 0.1, 0.025, 5.0), verbose=False)
-    cell.branch(0).loc(0.0).record(verbose=False)
+    def resample(x: Tree, y: Tree, table: Tree, at_x: Tree, at_y: Tree) -> Tree:
+        surface = interpax.Interpolator2D(x, y, table, method="cubic")
+        return surface(at_x, at_y), surface(at_x, at_y, dx=1)
 
-    def simulate(conductance: Tree) -> Tree:
-        return jaxley.integrate(cell, param_state=cell.data_set("HH_gNa", conductance, None), delta_t=0.025)
+    grid = jnp.linspace(0, 1, 200), jnp.linspace(0, 2, 150)
+    return resample, (*grid, normal(200, 150), uniform(0, 1, 20000), uniform(0, 2, 20000))
 
-    return jax.vmap(simulate), (uniform(0.08, 0.16, 32),)
+
+@program(x64=True)
+def lasso_path() -> Built:
+    """JAXopt: the lasso by accelerated proximal gradients, for a range of penalties."""
+    import jaxopt
+
+    def fit(penalty: Tree, x: Tree, y: Tree) -> Tree:
+        solver = jaxopt.ProximalGradient(jaxopt.objective.least_squares, jaxopt.prox.prox_lasso, maxiter=50)
+        return solver.run(jnp.zeros(x.shape[1]), penalty, (x, y)).params
+
+    return jax.vmap(fit, (0, None, None)), (jnp.geomspace(1e-3, 0.1, 16), normal(400, 100), normal(400))
+
+
+@program(x64=True)
+def adaptive_quadrature() -> Built:
+    """Quadax: damped oscillations, integrated by adaptive Gauss-Kronrod quadrature."""
+    import quadax
+
+    def integral(damping: Tree, frequency: Tree) -> Tree:
+        def integrand(t: Tree) -> Tree:
+            return jnp.exp(-damping * t) * jnp.cos(frequency * t) * jnp.log1p(t)
+
+        return quadax.quadgk(integrand, floats([0, 10]), epsabs=1e-9, epsrel=1e-9)[0]
+
+    return jax.vmap(integral), (uniform(0.1, 1, 128), uniform(1, 10, 128))
+
+
+@program(x64=True)
+def mixture_flow() -> Built:
+    """Distrax and Haiku: a training step of an affine coupling flow over a mixture of Gaussians."""
+    import distrax
+    import haiku as hk
+
+    def log_density(x: Tree) -> Tree:
+        layers = [
+            distrax.MaskedCoupling(
+                jnp.arange(6) % 2 == layer % 2,
+                hk.Sequential([hk.nets.MLP([64, 64, 12], activation=jnp.tanh), hk.Reshape((6, 2))]),
+                lambda p: distrax.ScalarAffine(p[..., 0], log_scale=jnp.tanh(p[..., 1])),
+            )
+            for layer in range(4)
+        ]
+        means = hk.get_parameter("means", (8, 6), float, hk.initializers.RandomNormal())
+        base = distrax.MixtureSameFamily(distrax.Categorical(jnp.zeros(8)), distrax.MultivariateNormalDiag(means))
+        return distrax.Transformed(base, distrax.Inverse(distrax.Chain(layers))).log_prob(x)
+
+    model, x = hk.without_apply_rng(hk.transform(log_density)), normal(512, 6)
+    params = model.init(raw_key(), x)
+    step, state = adam_step(lambda params, x: -model.apply(params, x).mean(), params)
+    return step, (params, state, x)
 
 
 @program()
-def evolved_policy() -> Built:
-    """Evosax and gymnax: a generation of OpenES on a policy for the continuous mountain car."""
-    import flax.linen as nn
-    import gymnax
-    import optax
-    from evosax.algorithms import Open_ES
+def impala_learner() -> Built:
+    """RLax and Haiku: a learner's step with V-trace, on frames of a small game."""
+    import haiku as hk
+    import rlax
 
-    env, config = gymnax.make("MountainCarContinuous-v0")
-    policy = nn.Sequential([nn.Dense(32), nn.tanh, nn.Dense(32), nn.tanh, nn.Dense(1), nn.tanh])
-    params = policy.init(raw_key(), normal(2))
-    strategy = Open_ES(128, params, optimizer=optax.sgd(0.01))
+    def heads(frames: Tree) -> Tree:
+        torso = [hk.Conv2D(16, 3, padding="VALID"), jax.nn.relu, hk.Flatten(), hk.Linear(128), jax.nn.relu]
+        hidden = hk.Sequential(torso)(frames)
+        return hk.Linear(6)(hidden), hk.Linear(1)(hidden)[:, 0]
 
-    def episode(params: Tree, key: Tree) -> Tree:
-        def act(carry: Tree, key: Tree) -> Tree:
-            seen, state, reward, *_ = env.step(key, carry[1], policy.apply(params, carry[0]), config)
-            return (seen.reshape(2), state), reward
+    net = hk.without_apply_rng(hk.transform(lambda frames: hk.BatchApply(heads)(frames)))
 
-        return -lax.scan(act, env.reset(key, config), random.split(key, 100))[1].sum()
+    def of_one(logits: Tree, values: Tree, behaviour: Tree, actions: Tree, rewards: Tree) -> Tree:
+        ratios, ones = rlax.categorical_importance_sampling_ratios(logits[:-1], behaviour, actions), jnp.ones(20)
+        trace = rlax.vtrace_td_error_and_advantage(values[:-1], values[1:], rewards, 0.99 * ones, ratios)
+        policy = rlax.policy_gradient_loss(logits[:-1], actions, trace.pg_advantage, ones)
+        return policy + 0.25 * (trace.errors**2).mean() + 0.01 * rlax.entropy_loss(logits[:-1], ones)
 
-    def generation(key: Tree, state: Tree, settings: Tree) -> Tree:
-        ask, play, tell = random.split(key, 3)
-        population, state = strategy.ask(ask, state, settings)
-        scores = jax.vmap(episode)(population, random.split(play, 128))
-        return strategy.tell(tell, population, scores, state, settings)[0].mean, scores
-
-    return generation, (raw_key(1), strategy.init(raw_key(), params, strategy.default_params), strategy.default_params)
-
-
-@program()
-def augmentation() -> Built:
-    """PIX: a random crop, flip, colour jitter, rotation and blur of a batch of images."""
-    import dm_pix as pix
-
-    def augment(key: Tree, image: Tree) -> Tree:
-        keys = random.split(key, 7)
-        image = pix.random_flip_left_right(keys[0], pix.random_crop(keys[1], image, (96, 96, 3)))
-        image = pix.random_contrast(keys[2], pix.random_brightness(keys[3], image, 0.1), 0.8, 1.2).clip(0, 1)
-        image = pix.random_saturation(keys[4], pix.random_hue(keys[5], image, 0.1), 0.8, 1.2)
-        return pix.gaussian_blur(pix.rotate(image, random.uniform(keys[6], minval=-0.3, maxval=0.3)), 1.0, 5)
-
-    return jax.vmap(augment), (random.split(raw_key(), 16), uniform(0, 1, 16, 112, 112, 3))
-
-
-@program()
-def graph_attention() -> Built:
-    """Jraph: a training step of a graph attention network that classifies nodes."""
-    import flax.linen as nn
-    import jraph
-    import optax
-
-    nodes, edges = 2700, 10000
-
-    class Net(nn.Module):
-        @nn.compact
-        def __call__(self, x: Tree, senders: Tree, receivers: Tree) -> Tree:
-            graph = jraph.GraphsTuple(x, None, receivers, senders, None, jnp.array([nodes]), jnp.array([edges]))
-
-            def logit(sent: Tree, received: Tree, _: Tree) -> Tree:
-                return nn.leaky_relu(nn.Dense(1)(jnp.concatenate([sent, received], 1)))
-
-            for width in (64, 32):
-                graph = jraph.GAT(nn.Dense(width), logit, nn.elu)(graph)
-            return nn.Dense(7)(graph.nodes)
-
-    batch = normal(nodes, 128), integers(nodes, edges), integers(nodes, edges)
-    params = Net().init(raw_key(), *batch)
+    frames = uniform(0, 1, 21, 16, 10, 10, 4)
+    params = net.init(raw_key(), frames)
     step, state = adam_step(
-        lambda params, y, *batch: optax.softmax_cross_entropy_with_integer_labels(
-            Net().apply(params, *batch), y
-        ).mean(),
-        params,
+        lambda params, frames, *rest: jax.vmap(of_one, 1)(*net.apply(params, frames), *rest).mean(), params
     )
-    return step, (params, state, integers(7, nodes), *batch)
+    return step, (params, state, frames, normal(20, 16, 6), integers(6, 20, 16), normal(20, 16))
 
 
 @program()
-def gru_classifier() -> Built:
-    """Equinox: a training step of a GRU that classifies sequences."""
-    import equinox as eqx
-    import optax
+def quantised_autoencoder() -> Built:
+    """Haiku: a training step of a VQ-VAE."""
+    import haiku as hk
 
-    params = eqx.nn.GRUCell(8, 64, key=raw_key()), eqx.nn.Linear(64, 1, key=raw_key(1))
+    def loss(images: Tree) -> Tree:
+        down = [hk.Conv2D(32, 4, 2), jax.nn.relu, hk.Conv2D(64, 4, 2), jax.nn.relu, hk.Conv2D(32, 1)]
+        up = [hk.Conv2D(64, 3), jax.nn.relu, hk.Conv2DTranspose(32, 4, 2), jax.nn.relu, hk.Conv2DTranspose(3, 4, 2)]
+        codes = hk.nets.VectorQuantizer(32, 128, 0.25)(hk.Sequential(down)(images), is_training=True)
+        return ((hk.Sequential(up)(codes["quantize"]) - images) ** 2).mean() + codes["loss"]
 
-    def classify(params: Tree, sequence: Tree) -> Tree:
-        cell, head = params
-        return head(lax.scan(lambda hidden, x: (cell(x, hidden), None), jnp.zeros(64), sequence)[0])[0]
-
-    step, state = adam_step(
-        lambda params, x, y: optax.sigmoid_binary_cross_entropy(jax.vmap(classify, (None, 0))(params, x), y).mean(),
-        params,
-    )
-    return step, (params, state, normal(32, 100, 8), floats(integers(2, 32)))
+    model, images = hk.without_apply_rng(hk.transform(loss)), uniform(-0.5, 0.5, 16, 32, 32, 3)
+    params = model.init(raw_key(), images)
+    step, state = adam_step(model.apply, params)
+    return step, (params, state, images)
 
 
-@program(x64=True)
-def flame_front() -> Built:
-    """Exponax: trajectories of the Kuramoto-Sivashinsky equation in one dimension."""
-    import equinox as eqx
-    import exponax
+@program()
+def tree_search() -> Built:
+    """Mctx: Gumbel MuZero's search with a small learned model."""
+    import mctx
 
-    stepper, static = eqx.partition(exponax.stepper.KuramotoSivashinskyConservative(1, 100.0, 200, 0.1), eqx.is_array)
-    return (lambda stepper, u: jax.vmap(exponax.rollout(eqx.combine(stepper, static), 100))(u)), (
-        stepper,
-        normal(16, 1, 200),
-    )
+    def expand(params: Tree, _: Tree, action: Tree, state: Tree) -> Tree:
+        state = jnp.tanh(state @ params[0] + params[1][action])
+        out = state @ params[2]
+        discount = jnp.full(len(out), 0.99)
+        step = mctx.RecurrentFnOutput(reward=out[:, 0], discount=discount, prior_logits=out[:, 2:], value=out[:, 1])
+        return step, state
 
+    def search(params: Tree, key: Tree, state: Tree) -> Tree:
+        out = state @ params[2]
+        root = mctx.RootFnOutput(prior_logits=out[:, 2:], value=out[:, 1], embedding=state)
+        policy = mctx.gumbel_muzero_policy(params, key, root, expand, 32)
+        return policy.action, policy.action_weights
 
-@program(x64=True)
-def tempered_smc() -> Built:
-    """BlackJAX: five steps of tempered sequential Monte Carlo with HMC moves, on a robust regression."""
-    import blackjax
-    from blackjax.smc import extend_params, resampling
-    from jax.scipy import stats
-
-    def sample(key: Tree, particles: Tree, x: Tree, y: Tree) -> Tree:
-        moves = extend_params({"step_size": 1e-2, "inverse_mass_matrix": jnp.ones(6), "num_integration_steps": 5})
-        smc = blackjax.tempered_smc(
-            lambda w: stats.norm.logpdf(w).sum(),
-            lambda w: stats.t.logpdf(y, 4.0, x @ w).sum(),
-            blackjax.hmc.build_kernel(),
-            blackjax.hmc.init,
-            moves,
-            resampling.systematic,
-            2,
-        )
-
-        def step(state: Tree, scheduled: Tree) -> Tree:
-            state, info = smc.step(scheduled[0], state, scheduled[1])
-            return state, info.log_likelihood_increment
-
-        return lax.scan(step, smc.init(particles), (random.split(key, 5), jnp.geomspace(0.01, 1, 5)))
-
-    return sample, (raw_key(), normal(256, 6), normal(200, 6), normal(200))
+    return search, ((normal(32, 32, scale=0.2), normal(9, 32), normal(32, 11, scale=0.2)), raw_key(), normal(32, 32))
 
 
-@program(x64=True)
-def stiff_kinetics() -> Built:
-    """Diffrax: Robertson's stiff reactions by the implicit Kvaerno5 method, for an ensemble of rates."""
-    import diffrax
+@program()
+def board_playouts() -> Built:
+    """Pgx: games of Connect Four between random players."""
+    import pgx
 
-    def field(t: Tree, y: Tree, rates: Tree) -> Tree:
-        slow, fast, back = rates[0] * y[0], rates[1] * y[1] ** 2, rates[2] * y[1] * y[2]
-        return jnp.stack([back - slow, slow - fast - back, fast])
+    game = pgx.make("connect_four")
 
-    def solve(log_rates: Tree) -> Tree:
-        return diffrax.diffeqsolve(
-            diffrax.ODETerm(field),
-            diffrax.Kvaerno5(),
-            0.0,
-            100.0,
-            2e-4,
-            floats([1, 0, 0]),
-            jnp.exp(log_rates) * floats([0.04, 3e7, 1e4]),
-            saveat=diffrax.SaveAt(ts=jnp.geomspace(1e-4, 99, 7)),
-            stepsize_controller=diffrax.PIDController(1e-8, 1e-8),
-            max_steps=512,
-            throw=False,
-        ).ys
+    def play(key: Tree) -> Tree:
+        def move(state: Tree, key: Tree) -> Tree:
+            state = game.step(state, random.categorical(key, jnp.where(state.legal_action_mask, 0.0, -1e9)))
+            return state, state.rewards
 
-    return jax.vmap(solve), (normal(64, 3, scale=0.2),)
+        return lax.scan(move, game.init(key), random.split(key, 42))[1].sum(0)
+
+    return jax.vmap(play), (random.split(raw_key(), 256),)
+
+
+@program()
+def cosmic_shear() -> Built:
+    """JAX-COSMO: angular power spectra of weak lensing, between three bins of redshift."""
+    import jax_cosmo as cosmo
+
+    def spectra(matter: Tree, amplitude: Tree, multipoles: Tree) -> Tree:
+        bins = [cosmo.redshift.smail_nz(1.0, 2.0, depth) for depth in (0.3, 0.5, 0.8)]
+        universe = cosmo.Planck15(Omega_c=matter, sigma8=amplitude)
+        return cosmo.angular_cl.angular_cl(universe, multipoles, [cosmo.probes.WeakLensing(bins)])
+
+    return spectra, (floats(0.26), floats(0.8), jnp.logspace(1, 3, 50))
