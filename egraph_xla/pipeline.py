@@ -19,6 +19,7 @@ from egraph_xla.measuring.subject import Decided, Subject
 from egraph_xla.mlir.locations import Origin, location_of, source_line
 from egraph_xla.mlir.program import Program
 from egraph_xla.readers.function import read_function
+from egraph_xla.readers.masks import with_masks_as_selects
 from egraph_xla.report import Change, Report
 from egraph_xla.search.outcome import CUT_SHORT, Difference, Outcome
 from egraph_xla.search.settings import Settings
@@ -66,8 +67,8 @@ def _optimize(
     result: Optimized, settings: Settings, inputs: Sequence[Array] | None, deadline: float, remember: bool
 ) -> None:
     program, report, started = result.program, result.report, time.monotonic()
-    graph, origins = read_function(program.entry, program.module, program.count("partitions") > 1, deadline)
-    result.graph = graph
+    graph, origins = read_function(program, deadline)
+    result.graph = graph = graph if settings.numerics == "exact" else with_masks_as_selects(graph)
     deadline -= _WRITING_PER_READING * (time.monotonic() - started)
     with progress_bar(f"optimizing {program.name}") as bar:
         subject = Subject(program, graph, origins, settings, inputs, deadline, partial(show_step, bar))

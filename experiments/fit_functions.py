@@ -13,6 +13,8 @@ RULES = Path(__file__).parent.parent / "rules/standard/functions.egg"
 _FIRST, _LAST = ";; Fitted by `experiments/fit_functions.py`.", ";; End of what is fitted."
 # The relative error that a polynomial may add: about a sixth of the last place.
 _SINGLE, _DOUBLE = 2.0**-26, 2.0**-55
+# For an f32 that is computed in f64, so that it rounds as the true value does.
+_ROUNDED = 2.0**-35
 _POINTS, _PASSES = 120, 4
 
 
@@ -93,17 +95,22 @@ def tables() -> Iterator[tuple[str, str, list[list[float]]]]:
         "1 / 2pi, in pieces whose products with an f32 are exact",
         [pieces(1 / (2 * mp.pi), 29, 6)],
     )
-    yield "half-turn", "pi, in pieces whose products with 20 bits are exact", [pieces(+mp.pi, 33, 4)]
+    yield "quarter-turn", "pi / 2, in pieces whose products with 20 bits are exact", [pieces(mp.pi / 2, 33, 4)]
     yield "log-of-two", "log 2, in pieces", [pieces(mp.log(2), 32, 2)]
     yield "octave", "1.5 log 2, in pieces", [pieces(unit, 32, 2)]
-    yield "sine-tail", "sin x is x + x^3 p(x^2) to pi / 2", [odd_tail(mp.sin, 1.571, own / 2) for own in both]
+    cosine = fitted(lambda z: (mp.cos(mp.sqrt(z)) - 1 + z / 2) / z**2, 1e-20, 0.786**2, _DOUBLE / 4)
+    yield "cosine-tail", "cos x is 1 - x^2 / 2 + x^4 p(x^2) to pi / 4", [cosine]
+    sines = [odd_tail(mp.sin, 1.571, _ROUNDED), odd_tail(mp.sin, 0.786, _DOUBLE)]
+    yield "sine-tail", "sin x is x + x^3 p(x^2): for f32 to pi / 2, and for f64 to pi / 4", sines
     yield "arctangent-tail", "Likewise arctan, to 0.5", [odd_tail(mp.atan, 0.5, own) for own in both]
     yield "arcsine-tail", "Likewise arcsin, to 0.5", [odd_tail(mp.asin, 0.5, own / 2) for own in both]
     yield "atanh-tail", "Likewise artanh, to 0.1716", [odd_tail(mp.atanh, ratio, _DOUBLE)]
     tails = [fitted(_atanh_tail, 1e-20, ratio**2, own / ratio**4) for own in (2.0**-33, 2.0**-65)]
     yield "atanh-far-tail", "3 artanh x is 3x + x^3 + x^5 p(x^2), far more closely than the type rounds", tails
-    growth = [fitted(lambda r: mp.expm1(r / 1.5) / r, -0.521, 0.5211, own) for own in both]
-    yield "exponential-tail", "exp(r / 1.5) is 1 + r p(r) within half an octave", growth
+    growth = [
+        fitted(lambda u: (mp.expm1(u) - u) / u**2, -0.3474, 0.3475, own / 0.12) for own in (_ROUNDED * 4, _DOUBLE / 8)
+    ]
+    yield "exponential-tail", "exp u is 1 + u + u^2 p(u) within half an octave", growth
     above, below = zip(_erf_inv_ratio(23, 2 * _SINGLE), _erf_inv_ratio(52, 2 * _DOUBLE), strict=True)
     meaning = "erfinv(x) / x is t - (t - sqrt(pi / 4)) p(t - 2) / q(t - 2), where t^2 is pi / 4 - log(1 - x^2)"
     yield "erf-inv-above", meaning, list(above)

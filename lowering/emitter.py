@@ -30,10 +30,10 @@ def _attribute(value: Any) -> Any:
 
 
 class Emitter:
-    """It serves one module."""
+    """It serves one function."""
 
-    def __init__(self, module: Any, target: str) -> None:
-        self.target, self._module = target, module
+    def __init__(self, function: Any, target: str) -> None:
+        self.target, self._function, self._module = target, function, function.parent
         self._mlir_type, self._tensor_type = cache(mlir_type), cache(tensor_type)
         self._being_written: list[TensorType] = []
 
@@ -80,6 +80,17 @@ class Emitter:
             stablehlo.ReturnOp([self.emit("Add", [step.arguments[0], self.scalar(1, "s32")]), *body(*step.arguments)])
         return list(op.results)[1:]
 
+    def branch(
+        self, holds: Value, values: Sequence[Value], otherwise: Callable[[], Sequence[Value]]
+    ) -> tuple[Value, ...]:
+        index = self.emit("Convert", [holds], "s32")
+        return tuple(
+            self.create("stablehlo.case", [index], regions=[Region((), otherwise), Region((), lambda: values)])
+        )
+
+    def argument(self, position: int) -> Value:
+        return self._function.regions[0].blocks[0].arguments[position]
+
     def scalar(self, value: Number, dtype: str) -> Value:
         return self.constant(Literal.splat(value, TensorType(dtype, ())))
 
@@ -112,7 +123,11 @@ class Emitter:
         return call.result
 
     def type_of(self, value: Value) -> TensorType:
-        return self._tensor_type(value.type)
+        return (
+            TensorType.of_parts(*map(self.type_of, value))
+            if isinstance(value, tuple)
+            else self._tensor_type(value.type)
+        )
 
     def padding(self, low: Shape, high: Shape) -> Any:
         return ir.DenseElementsAttr.get(np.ascontiguousarray(np.array([low, high], np.int64).T))

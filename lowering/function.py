@@ -30,7 +30,7 @@ from egraph_xla.mlir.symbols import copy_symbols
 from egraph_xla.ops import Trait, ops_with
 
 _ALIASES = ops_with(Trait.ALIAS)
-_IN_MEMORY = STRUCTURAL | ops_with(Trait.LIBRARY) | {"Constant", "Materialize"}
+_IN_MEMORY = STRUCTURAL | ops_with(Trait.LIBRARY) | {"Constant", "ClosedOver", "Materialize"}
 
 
 def write_module(graph: Graph, origins: Sequence[Origin], entry: Any, source: Any, target: str) -> Any:
@@ -59,7 +59,7 @@ def _terminate(block: Any, like: Any, values: list[Any]) -> None:
 class _Writer:
     def __init__(self, graph: Graph, origins: Sequence[Origin], source: Any, function: Any, target: str) -> None:
         self._graph, self._origins, self._source = graph, origins, source
-        self._out = Emitter(function.parent, target)
+        self._out = Emitter(function, target)
         self._module = function.parent
         self._placement = Placement(graph)
         self._values: dict[tuple[int, int], Any] = {}

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from egraph_xla.ir.dtypes import DTYPES, is_inexact, preserves_values, real_part, special_values
-from egraph_xla.ir.graph import CAPTURE, FLOATING, Graph, GraphBuilder, Node, behind
+from egraph_xla.ir.graph import CAPTURE, STRUCTURAL, Graph, GraphBuilder, Node, behind
 from egraph_xla.ir.types import Literal, Shape
 from egraph_xla.ops import OPS, Trait, infer, ops_with
 
@@ -19,6 +19,7 @@ _MOVED_ASIDE = (*ops_with(Trait.LAYOUT), CAPTURE)  # by XLA, on the way to a mat
 _KEEPING_BROADCASTS = (*ops_with(Trait.VIEW), "DynamicSlice", CAPTURE)
 _PICKING = (*ops_with(Trait.PICKS), CAPTURE)
 _OPEN_ROUNDING = ops_with(Trait.ACCUMULATES | Trait.APPROXIMATE | Trait.BACKWARD_STABLE)
+_UNKNOWN_TO_XLA = STRUCTURAL | {"ClosedOver", "AtRunTime"}
 _POWERS = ops_with(Trait.POWER)
 # For an op and the position of an operand, the ops that XLA merges it with. Seen on jax 0.10.2 and 0.12.2.
 _MERGED: dict[tuple[str, int], Collection[str]] = {
@@ -75,10 +76,11 @@ class _Pairs:
 
     def __init__(self, graph: Graph, looks_through_views: bool) -> None:
         self._nodes, self._views = graph.nodes, _MOVED_ASIDE if looks_through_views else ()
-        self._constant = [scope == FLOATING for scope in graph.node_scopes()]
+        self._constant: list[bool] = []
         self._spreads: list[_Spread] = []
-        for node, is_constant in zip(graph.nodes, self._constant, strict=True):
-            self._spreads.append(frozenset() if is_constant else self._spread_of(node))
+        for node in graph.nodes:
+            self._constant.append(node.op not in _UNKNOWN_TO_XLA and all(self._constant[arg] for arg in node.args))
+            self._spreads.append(frozenset() if self._constant[-1] else self._spread_of(node))
 
     def _spread_of(self, node: Node) -> _Spread:
         if node.op == "BroadcastInDim":

@@ -60,11 +60,11 @@ class Refuter:
         return None
 
     def _is_fair(self, style: str, instance: Instance) -> bool:
-        if style in ("extreme", "physical") and self._tier == "exact":
+        if style in ("extreme", "physical", "filled") and self._tier == "exact":
             return not any(map(oracle.accumulates, instance.parts))  # where a sum overflows depends on its order
         if style == "extreme":
             return False
-        return self._tier != "fast" or style in values.MODERATE
+        return self._tier != "fast" or style in values.OVER_THE_REALS
 
     def _cancelling(self, instance: Instance, inputs: Values) -> Values:
         """New values for the inputs that are added to a computed value, such that those sums nearly cancel."""

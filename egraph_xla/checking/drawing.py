@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from egraph_xla.checking.attributes import lookalikes
 from egraph_xla.checking.cases import Case
 from egraph_xla.checking.coverage import Probe
 from egraph_xla.checking.patterns import MISFITS, Match, need
 from egraph_xla.checking.programs import RandomTerms
-from egraph_xla.ir.dtypes import DTYPES, integer_range, is_inexact
+from egraph_xla.ir.dtypes import DTYPES, float_info, integer_range, is_inexact
 from egraph_xla.ir.types import Literal, Number, Shape, TensorType
 from egraph_xla.language.expressions import Bindings
 from egraph_xla.language.rules import Rule, Variable, op_of, roots_of
@@ -25,9 +26,13 @@ from egraph_xla.ops.services import Use
 _NUMBERS = (0, 1, -1, 2, 3, 4, 8, 7, -2, 0.5, -0.5, 1.5, 0.25, 0.3, -0.0, 1e-20, 1e20, math.inf, -math.inf, math.nan)
 # Just past what a narrow type can count.
 _LONG_SIZES = (9, 17, 33, 65, 129, 130, 257, 300, 2051)
-_VERY_LONG_SIZES = (32_770, 65_540)
+_LONG_SIZE, _VERY_LONG_SIZES = 300, (32_770, 65_540)
 _LARGEST, _LARGEST_UNROLLED = 70_000, 300  # elements
 _TRIES_PER_CASE, _MOST_TRIES_PER_CASE, _DEEPEST_FACT = 20, 80, 2
+
+
+def _highest_count(dtype: str) -> int:
+    return 2 ** (int(float_info(dtype).nmant) + 1) if is_inexact(dtype) else integer_range(dtype)[1]
 
 
 class Seeds:
@@ -44,8 +49,15 @@ class Seeds:
         self.uses: dict[tuple[str, TensorType], list[Use]] = defaultdict(list)
         for case in cases:
             self.add(case)
+        self.lookalikes: dict[tuple[str, TensorType], list[Use]] = defaultdict(list)
+        for part in parts:
+            others = lookalikes(part.op, part.operand_types, part.attrs)
+            self.lookalikes[part.op, part.type] += [(part.operand_types, attrs) for attrs in others]
         thresholds = [n for n in self.numbers if isinstance(n, int) and 4 < n <= 4096]
         self.long_sizes = [size for n in thresholds for size in (n - 1, n, n + 1, n + 1, 2 * n + 1)]
+        # Just past each of those, and past what each type that it names can count.
+        counts = [n for name in words if name in DTYPES and (n := _highest_count(name)) <= max(_VERY_LONG_SIZES)]
+        self.telling_sizes = sorted({_LONG_SIZE, *(n + 1 for n in thresholds), *(n + 3 for n in counts)})
 
     def add(self, case: Case) -> None:
         self.roots.append(case.root.type)
@@ -185,7 +197,8 @@ class _RandomMatch(Match):
         if (op, type) in self._uses and self.draw.one_in(3):
             return self._uses[op, type]
         if seeded and self.draw.random.random() < self.draw.seeded:
-            return self._uses.setdefault((op, type), self.draw.random.choice(seeded))
+            alike = self.draw.seeds.lookalikes.get((op, type)) if self.draw.one_in(3) else None
+            return self._uses.setdefault((op, type), self.draw.random.choice(alike or seeded))
         use = super().use(op, type)
         self._uses.setdefault((op, type), use)
         return use

@@ -4,6 +4,7 @@ What a tier may change is modelled as noise: each op whose rounding it leaves op
 a few units of error, and the right side may stray a small multiple as far as the left side then does.
 A sum or a convert that the program wrote gets no noise below `fast`, so its rounding must stay.
 Nor does a part that the right side uses as it is, since that rounds alike on both sides.
+Nor does an inner sum or solve that comes out exact: the error is then held against the result, not against the terms.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -16,12 +17,15 @@ from egraph_xla.ir.types import Array, type_of
 from egraph_xla.language.terms import Term
 from egraph_xla.ops import OPS, Trait, evaluate
 from egraph_xla.ops.scatters import SET
+from egraph_xla.ops.values import accumulator, widened
 
 Leaves = Callable[[Term], Array]
 
 _NOISY_RUNS = 16  # at most; in a few, two errors can cancel each time for one of many elements
 _SLACK = 16
-_HEADROOM, _LARGEST_IN_FAST = 1e7, 1e3
+# How near to underflow and to overflow a term must come for a difference to be excused.
+_HEADROOM = {"exact": (1e7, 1e7), "standard": (16.0, 1.0)}
+_NARROW_RANGE = 1e14  # a type that ends below this is near its ends all the time
 _NEVER_ROUNDING = ("Maximum", "Minimum", SET)
 _OPEN_IN_TIER = {"exact": Trait.NONE, "standard": Trait.PRODUCT, "fast": Trait.ELEMENTWISE}
 
@@ -68,12 +72,24 @@ def values_within(
     values: dict[Term, Array] = {}
     for part in term.new_parts(set()):
         operands = [values[arg] if arg.op else leaves(arg) for arg in part.args]
-        if random and part in noisy and _solves(part):
-            operands = [_nearby(operand, random) for operand in operands]
-        values[part] = evaluate(part.op, operands, part.attrs)
-        if random and part in noisy and not _solves(part):
-            values[part] = _perturbed(part, operands, values[part], random)
+        values[part] = value = evaluate(part.op, operands, part.attrs)
+        if not (random and part in noisy):
+            continue
+        is_exact = _is_exact(part, operands, value) if part is not term else np.False_
+        if not _solves(part):
+            values[part] = np.where(is_exact, value, _perturbed(part, operands, value, random))
+        elif not is_exact.all():
+            values[part] = evaluate(part.op, [_nearby(operand, random) for operand in operands], part.attrs)
     return values
+
+
+def _is_exact(part: Term, operands: Sequence[Array], value: Array) -> Array:
+    """Where a sum or a solve gives what it does in a wider type."""
+    if part.type.parts or not (accumulates(part) or _solves(part)):
+        return np.zeros((), bool)
+    wider = [accumulator(x) if is_inexact(type_of(x).dtype) and _solves(part) else x for x in operands]
+    record = OPS[part.op]
+    return np.asarray((record.value(*record.grouped(wider), *part.attrs) == widened(value)) & np.isfinite(_wide(value)))
 
 
 def _errors(like: Array, random: np.random.Generator) -> Array:
@@ -149,8 +165,10 @@ def disagreement(left: Term, right: Term, leaves: Leaves, tier: str, finite_inpu
             wrong &= np.isfinite(want) | np.isfinite(got)
     # Choosing and moving elements stays exact in `standard`, whatever they are.
     computes = any(is_noisy(part, tier) or part.op in ("Add", "Subtract") for part in parts)
-    if tier == "fast" or (tier == "standard" and computes and not finite_inputs):
-        wrong &= np.isfinite(want) & (finite_inputs or tier != "fast")
+    if tier == "fast":
+        wrong &= np.isfinite(want) & finite_inputs
+    elif tier == "standard" and computes and not finite_inputs:
+        wrong &= np.isfinite(want) | (~np.isnan(want) & np.isnan(got))
     if any(map(_solves, parts)) and tier != "exact" and not np.isfinite(got).all():
         wrong &= np.isfinite(want).all()  # of a singular system, it is only promised that some result is not finite
     noisy = {part for part in parts if is_noisy(part, tier)}
@@ -164,7 +182,7 @@ def disagreement(left: Term, right: Term, leaves: Leaves, tier: str, finite_inpu
             break
         run = _wide(value_of(left, leaves, noisy, random))
         stray = np.where(identical(run, want), 0, np.nan_to_num(abs(run - want), nan=np.inf))
-        if any(map(_solves, parts)) and inexact and _SLACK * stray.max() > abs(want).max():
+        if any(map(_solves, parts)) and inexact and _SLACK * stray.max() > _span(want)[1]:
             return None  # the system is singular to working precision, so no digit is right on either side
         allowed = _SLACK * stray + (_least_allowed(want, left.type.dtype, tier) if inexact else 0)
         wrong &= ~((stray > 1e300) | ((allowed > 0) & (abs(want - got) <= allowed)))
@@ -179,20 +197,30 @@ def _span(value: Array) -> tuple[float, float]:
 
 
 def is_out_of_range(term: Term, leaves: Leaves, inputs: Sequence[Array], tier: str) -> bool:
-    """Whether a term as written all but overflows or underflows. Only `exact` must then keep its results."""
-    given = [(type_of(own).dtype, _span(own)) for own in inputs]
-    values, spans = values_within(term, leaves), list(given)
+    """Whether a term as written overflows or underflows, or outside `standard` comes near to that."""
+    values, spans = values_within(term, leaves), [(type_of(own).dtype, _span(own)) for own in inputs]
     for part in (part for part in values if is_inexact(part.type.dtype)):
+        operands = [values[arg] if arg.op else leaves(arg) for arg in part.args]
+        is_product = part.op == "Multiply" or Trait.CONTRACTION in OPS[part.op].traits
         spans.append((part.type.dtype, _span(values[part])))
-        if part.op in ("Multiply", "Divide") or Trait.CONTRACTION in OPS[part.op].traits:
-            (a, b), (c, d) = (_span(values[arg] if arg.op else leaves(arg)) for arg in part.args)
-            spans.append((part.type.dtype, (a / d, b / c) if part.op == "Divide" else (a * c, b * d)))
-    if tier == "fast":  # it may take a reciprocal, and that of a subnormal overflows
-        has_subnormals = any(least < float(float_info(dtype).smallest_normal) for dtype, (least, _) in given)
-        return has_subnormals or any(most > _LARGEST_IN_FAST for _, (_, most) in spans)
-    infos = ((float_info(dtype), span) for dtype, span in spans)
+        if is_product or part.op == "Divide":
+            (a, b), (c, d) = map(_span, operands)
+            least, most = (a * c, b * d) if is_product else (a / d, b / c)
+            spans.append((part.type.dtype, (least, 1.0 if tier == "standard" else most)))
+        if (is_product or accumulates(part) or part.op in ("Add", "Subtract")) and _overflows(operands, values[part]):
+            return True
+        if _solves(part):  # the steps within it do not show
+            spans.append((part.type.dtype, (1.0, 4 * max(_span(x)[1] for x in operands))))
+    infos = [(float_info(dtype), span) for dtype, span in spans]
+    if tier == "fast":  # it may take reciprocals and squares
+        return any(least < float(own.smallest_normal) or most > float(own.max) ** 0.4 for own, (least, most) in infos)
+    below, above = _HEADROOM[tier]
     return any(
-        least < float(info.smallest_normal) * _HEADROOM or most > float(info.max) / _HEADROOM
+        least < float(info.smallest_normal) * below or most > float(info.max) / above
         for info, (least, most) in infos
-        if float(info.max) > _HEADROOM**2
+        if float(info.max) > _NARROW_RANGE
     )
+
+
+def _overflows(operands: Sequence[Array], value: Array) -> bool:
+    return not np.isfinite(_wide(value)).all() and all(np.isfinite(_wide(x)).all() for x in operands)

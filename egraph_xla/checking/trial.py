@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from egraph_xla.checking.cases import Case, graph_of
 from egraph_xla.checking.coverage import Branch, Probe
 from egraph_xla.ir.graph import PARAMETER
 from egraph_xla.ir.types import Array, TensorType
+from egraph_xla.language.rounding import with_error_check
 from egraph_xla.language.rules import Guard, Relation, Rule
 from egraph_xla.language.terms import Reject, Term, make
 from egraph_xla.ops import ShapeError, evaluate
-from egraph_xla.search.saturation.applier import Claim, Limits
+from egraph_xla.search.saturation.applier import Limits
+from egraph_xla.search.saturation.claims import Claim
 from egraph_xla.search.saturation.egraph import EGraph, ENode, lineage
 from egraph_xla.search.saturation.runner import saturate
 
@@ -26,7 +28,7 @@ class Instance:
     case: Case
     left: Term | None
     right: Term
-    premises: tuple[Term, ...]  # the meanings of the facts that it matched
+    premises: tuple[Term, ...]  # the meanings of the facts that it matched, and its check
     lineage: frozenset[Rule] = frozenset()  # the rules that made what it matched
     branches: frozenset[Branch] = frozenset()
 
@@ -113,7 +115,11 @@ class Trial:
             for fact in (cause.fact for cause in causes)
             if fact
         )
-        left, right = (None, match.fact(claim.relation, claim.arguments)) if claim.relation else match.sides(claim)
+        if claim.relation:
+            left, right = None, match.fact(claim.relation, claim.arguments)
+        else:
+            left, right, checks = match.sides(claim)
+            premises += checks
         makers = frozenset(self._originals[maker] for maker in (lineage(causes) if self._watched else ()))
         pairs = [(left, right)]
         if left and left.type.parts:
@@ -133,10 +139,15 @@ class _Match:
         self._shared: dict[tuple[object, ...], Term] = {}
         self.nodes = {egraph.find(node.eclass): node for node in reversed(causes) if node.op}
 
-    def sides(self, claim: Claim) -> tuple[Term, Term]:
+    def sides(self, claim: Claim) -> tuple[Term, Term, tuple[Term, ...]]:
+        """The left side, the right side as it runs, and the check under which it does, if it has one."""
         left, right = claim.arguments
-        root = frozenset({left.id})
-        return self._rebuilt(left, self._spelled), self._rebuilt(right, lambda leaf: self._spelled(leaf, root))
+        right, holds = (
+            right.args if right.op == "Checked" else with_error_check(right) if claim.regroups else (right, None)
+        )
+        spell = partial(self._spelled, above=frozenset({left.id}))
+        checks = (self._rebuilt(holds, spell),) if holds else ()
+        return self._rebuilt(left, self._spelled), self._rebuilt(right, spell), checks
 
     def fact(self, relation: Relation, arguments: tuple[object, ...]) -> Term:
         try:

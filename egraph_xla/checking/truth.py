@@ -12,7 +12,7 @@ from egraph_xla.checking.coverage import Branch, Coverage, Probe
 from egraph_xla.checking.drawing import Seeds, drawn_cases
 from egraph_xla.checking.promises import broken_promise
 from egraph_xla.checking.trial import Instance, Trial
-from egraph_xla.checking.variants import exhaustive_variants, variants
+from egraph_xla.checking.variants import exhaustive_variants, long_variants, variants
 from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.language.files import RuleFile
 from egraph_xla.language.reach import atoms_in, sources_of
@@ -23,7 +23,11 @@ from egraph_xla.search.saturation.applier import Limits
 
 # Shared among a file's rules, so that a file takes some seconds however many it has.
 _CASES_PER_FILE, _FEWEST_CASES, _MOST_CASES = 600, 40, 300
-_EVALUATIONS_PER_CASE = 70
+_EVALUATIONS_PER_CASE = 85
+_LARGEST_LONG_CASE, _LARGEST_UNROLLED = 1 << 20, 4000  # elements in all
+_EXHAUSTIVE = ("exhaustive",)
+
+Styles = tuple[str, ...]
 
 
 @dataclass
@@ -59,14 +63,17 @@ class Search:
         stating = [self._rule, *self._support]
         drawn, refusals = drawn_cases(self._rule, seeds, stating, self._count, self._bench.probe, self._effort)
         self._note_refusals(refusals)
-        return self._among(drawn, seeds, share=1) or self._among(
-            exhaustive_variants(examples, compiler), seeds, 1, True
+        largest = _LARGEST_UNROLLED if self._rule.expands else _LARGEST_LONG_CASE
+        return (
+            self._among(drawn, seeds, share=1)
+            or self._among(long_variants(examples, compiler, seeds.telling_sizes, largest), seeds, 0.1, values.SUMMING)
+            or self._among(exhaustive_variants(examples, compiler), seeds, 1, _EXHAUSTIVE)
         )
 
     def _note_refusals(self, guards: Iterable[str]) -> None:
         self.coverage.reach(Branch(self._rule.source.line, text, False) for text in guards)
 
-    def _among(self, cases: Sequence[Case], seeds: Seeds, share: float, exhaustive: bool = False) -> str | None:
+    def _among(self, cases: Sequence[Case], seeds: Seeds, share: float, styles: Styles = values.STYLES) -> str | None:
         if not cases:
             return None
         trial, tier = self._bench.trial(cases, self._support), self._bench.tier
@@ -75,8 +82,8 @@ class Search:
         chosen, repeats = _within_budget(trial.instances, share * self._count * _EVALUATIONS_PER_CASE, self._random)
         for instance in chosen:
             self._note(instance)
-            if found := refuter.refute(instance, ("exhaustive",) if exhaustive else values.STYLES * repeats):
-                smaller = [i for i in trial.instances if i.case.size < instance.case.size and not exhaustive]
+            if found := refuter.refute(instance, styles * (1 if styles is _EXHAUSTIVE else repeats)):
+                smaller = [i for i in trial.instances if i.case.size < instance.case.size and styles is not _EXHAUSTIVE]
                 smallest = sorted(smaller, key=lambda i: i.case.size)[:40]
                 shrunk = (refuter.refute(other, values.STYLES * 2) for other in smallest)
                 return refuter.describe(next(filter(None, shrunk), found))
@@ -107,7 +114,9 @@ def _within_budget(
     for instance in shuffled:
         types = [term.type for term in _matched(instance)]
         traits = {*instance.branches, max(type.rank for type in types), *(part.op for part in instance.parts)}
-        traits |= {(DTYPES[t.dtype].kind, DTYPES[t.dtype].bits < 32, max(t.shape, default=0) > 8) for t in types}
+        traits |= {
+            (DTYPES[t.dtype].kind, DTYPES[t.dtype].bits < 32, max(t.shape, default=0).bit_length() // 4) for t in types
+        }
         (others if traits <= seen else novel).append(instance)
         seen |= traits
     ordered = novel + others

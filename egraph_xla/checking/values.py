@@ -8,7 +8,18 @@ from egraph_xla.ir.dtypes import DTYPES, float_info, integer_range, is_inexact, 
 from egraph_xla.ir.types import Array, TensorType
 
 MODERATE = ("normal", "ties")
-STYLES = (*MODERATE, "edges", "large", "offset", "opposed", "special", "extreme", "physical", "singular")
+OVER_THE_REALS = (*MODERATE, "around")  # what an identity must withstand
+SUMMING = ("normal", "saturated")  # what tells on a long axis
+# Ordinary data that a regrouping gets wrong. Each input takes a role of its own.
+_ROLES = {
+    "cancelling": ("clock", "clock", "contrast", "contrast", "positive", "ones"),
+    "filled": ("fill", "fill", "masked", "masked", "positive", "trace", "infinite"),
+    "uneven": ("rows", "rows", "positive"),
+}
+STYLES = (
+    *(*OVER_THE_REALS, "edges", "large", "offset", "opposed", "special", "extreme", "physical", "singular"),
+    *("saturated", *_ROLES),
+)
 
 
 def draw(
@@ -18,6 +29,8 @@ def draw(
     with np.errstate(all="ignore"):
         if style == "edges":
             return [_at_edges(type, numbers, random) for type in types]
+        if style == "around":
+            return [_around(type, numbers, random) for type in types]
         arrays = [_draw(type, style, random).astype(DTYPES[type.dtype].numpy) for type in types]
         # Sums that cancel are where regrouping and distributing go wrong.
         for at in range(1, len(arrays)) if style == "opposed" else ():
@@ -40,6 +53,14 @@ def _at_edges(type: TensorType, numbers: Sequence[float], random: np.random.Gene
     flat = np.array(picked, float) * factors * (1 + steps * float(float_info(type.dtype).eps))
     halves = random.integers(-4, 5, len(picked)) + 0.5
     return np.resize(np.where(random.random(len(picked)) < 0.25, halves, flat), type.shape).astype(numpy)
+
+
+def _around(type: TensorType, numbers: Sequence[float], random: np.random.Generator) -> Array:
+    """Well to either side of the numbers and of their negations."""
+    found = random.choice([*map(float, numbers), 1.0], type.shape) * random.choice([1, 1, -1], type.shape)
+    found = found * 2 ** random.uniform(-1.5, 1.5, type.shape)
+    low, high = (-np.inf, np.inf) if is_inexact(type.dtype) else integer_range(type.dtype)
+    return np.asarray(np.clip(found, max(low, -(2.0**62)), min(high, 2.0**62))).astype(DTYPES[type.dtype].numpy)
 
 
 def near(array: Array, sign: int, random: np.random.Generator) -> Array:
@@ -66,6 +87,8 @@ def _draw(type: TensorType, style: str, random: np.random.Generator) -> Array:
 def _integers(type: TensorType, style: str, random: np.random.Generator) -> Array:
     low, high = integer_range(type.dtype)
     carrier = np.int64 if low else np.uint64
+    if style == "saturated":
+        return np.full(type.shape, high if random.random() < 0.5 else 1, carrier)
     if style in ("large", "offset"):
         return random.integers(low, high, type.shape, carrier, endpoint=True)
     # Small values are indices, in range and out of it.
@@ -79,6 +102,10 @@ def _integers(type: TensorType, style: str, random: np.random.Generator) -> Arra
 def _floats(type: TensorType, style: str, random: np.random.Generator) -> Array:
     info, normal = float_info(type.dtype), random.standard_normal(type.shape)
     top = float(info.max)
+    if style in _ROLES:
+        return _in_role(random.choice(_ROLES[style]), type, random)
+    if style == "saturated":
+        return np.ones(type.shape)
     if style == "ties":
         return random.choice([-2.0, -1.0, -0.0, 0.0, 1.0, 2.0], type.shape)
     if style in ("large", "offset"):
@@ -100,6 +127,27 @@ def _floats(type: TensorType, style: str, random: np.random.Generator) -> Array:
         exponents = random.uniform(np.log2(float(info.smallest_normal)), np.log2(top), type.shape)
         return np.where(random.random(type.shape) < 0.2, top, 2**exponents) * np.sign(normal)
     return np.clip(normal, -top, top)
+
+
+def _in_role(role: str, type: TensorType, random: np.random.Generator) -> Array:
+    """What marks a role runs along one axis, at the same places in every input, so that the inputs meet."""
+    info, positive = float_info(type.dtype), random.uniform(0.5, 1, type.shape)
+    axis = random.integers(max(1, type.rank))
+    places = np.indices(type.shape)[axis] if type.rank else np.zeros((), int)
+    if role == "clock":  # whole numbers that use every digit, and differ in the last
+        return np.asarray(2.0 ** int(info.nmant) + random.integers(0, 4, type.shape))
+    if role == "contrast":
+        return np.select([places == 0, places == 1], [-1.0, 1.0])
+    if role == "fill":  # two of them overflow
+        return np.where(places == 0, 0.6 * float(info.max), positive)
+    if role == "masked":
+        return np.where(places == 0, 0, positive)
+    if role == "infinite":
+        return np.where(places == 0, np.inf, positive)
+    if role == "rows":  # one is in other units, but for a first element that makes a bad pivot
+        rows = np.where(places == 0, float(info.eps) ** -1.2, 1) * random.standard_normal(type.shape)
+        return np.where(np.arange(type.size).reshape(type.shape) == 0, 9, rows)
+    return np.asarray(positive * 1e-12 if role == "trace" else np.ones(type.shape) if role == "ones" else positive)
 
 
 def every_combination(types: Sequence[TensorType]) -> list[Array]:

@@ -1,6 +1,7 @@
 """Well-typed relatives of a rule's examples: other sizes, element types, orders, operators and constants."""
 
 import contextlib
+import itertools
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -155,6 +156,17 @@ def variants(examples: Sequence[Form], compiler: Compiler, mutants: int) -> list
         offer(example)
         if len(cases) == wanted:
             break
+    return list(cases.values())
+
+
+def long_variants(examples: Sequence[Form], compiler: Compiler, lengths: Sequence[int], largest: int) -> list[Case]:
+    """The examples with each of their sizes in turn at each of these `lengths`, as far as they stay below `largest`."""
+    cases = {}
+    for example in examples:
+        for old, new in itertools.product(_sizes(example), lengths):
+            with contextlib.suppress(Problem):
+                case = build_case(_resized(example, new, old.__eq__), compiler)
+                cases |= {case.text: case} if case.size <= largest else {}
     return list(cases.values())
 
 

@@ -58,7 +58,7 @@ def must_be_written(op: str, attrs: tuple[Any, ...]) -> bool:
     """Whether storing this op's value takes a kernel beyond the op's own work."""
     if op == "Constant":
         return bool(attrs[0].is_splat and attrs[0].type.size > 1)
-    return op not in ALIASES and op not in KERNELS
+    return op not in ALIASES and op not in KERNELS and op != "ClosedOver"
 
 
 class Peaks(NamedTuple):

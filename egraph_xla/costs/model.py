@@ -14,6 +14,7 @@ from egraph_xla.costs.fusion import (
     is_strided,
     must_be_written,
 )
+from egraph_xla.ir.dtypes import real_part
 from egraph_xla.ir.graph import STRUCTURAL, Graph, Node
 from egraph_xla.ir.types import TensorType
 from egraph_xla.ops import OPS, work
@@ -44,6 +45,10 @@ class CostModel:
     def alone(self, op: str, operands: tuple[TensorType, ...], attrs: tuple[Any, ...], result: TensorType) -> float:
         """An op's time if nothing fused with it."""
         return self.own(op, operands, attrs, result, False) + (0.0 if op in KERNELS else self.store(result))
+
+    def checked(self, op: str, result: TensorType, time: float) -> float:
+        """About what an op of this `time` takes under a check of accuracy: once in f64, and once more for the probe."""
+        return time * (2 if real_part(result.dtype) == "f64" else 3) + self.constants["launch"] * (op in KERNELS)
 
     def node_times(self, graph: Graph) -> list[float]:
         return [

@@ -106,7 +106,7 @@ def find_hot_spots(
     program: Program, outcome: Outcome, settings: Settings, inputs: Sequence[Array] | None, profile: bool
 ) -> HotSpots:
     with program.module.context:
-        graph, origins = read_function(program.entry, program.module, program.count("partitions") > 1)
+        graph, origins = read_function(program)
         names = [source_line(location_of(origin), program.name) for origin in origins]
     model = CostModel(settings.constants)
     before, after = (_Lines(own, names, program.name, model) for own in (graph, outcome.graph))

@@ -19,7 +19,7 @@ from egraph_xla.jitting.worth import is_worth_optimizing
 from egraph_xla.mlir import xla
 from egraph_xla.mlir.program import Program
 from egraph_xla.readers.arguments import arguments_among
-from egraph_xla.readers.closures import embed_constants
+from egraph_xla.readers.closures import closed_over
 from egraph_xla.report import Report
 
 xla.hide_from_tracebacks(__file__)
@@ -96,7 +96,7 @@ class _Module:
             else:
                 watcher.skipped.append(program.name)
         if optimizer or inner:
-            embed_constants(program, self._lowering.constants)
+            program.closed_over = closed_over(program, self._lowering.constants)
         module, inlined = program.module, nested.optimize_apart(program, inner, optimizer, platform, self._tell)
         if optimizer:
             shown = _arguments.get() if mark else None

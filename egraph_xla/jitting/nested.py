@@ -2,11 +2,12 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from jaxlib.mlir import ir
 
+from egraph_xla.ir.types import Literal
 from egraph_xla.jitting.marks import Mark, read_mark, without_mark
 from egraph_xla.jitting.optimizer import Optimizer
 from egraph_xla.mlir.attributes import dict_of
@@ -55,10 +56,12 @@ def optimize_apart(
     # Calls are looked at before any function is replaced.
     local = {name: program.count("partitions") > 1 and calls.is_local(name) for name in apart}
     constants = {name: calls.constant_arguments(name) for name in apart}
+    known = {name: calls.closed_over_arguments(name, program) for name in apart}
     for name in sorted(apart, key=depth, reverse=True):
         mark = marks[name]
         try:
             part = _on_its_own(mark.name, program.module, name, local[name], constants[name])
+            part.closed_over = known[name]
         except Exception as error:
             report = mark.optimizer.failure(mark.name, platform, error)
         else:
@@ -104,15 +107,20 @@ class _Calls:
         return bool(sites) and all(is_inside(call) or self.is_local(caller) for caller, call in sites)
 
     def constant_arguments(self, name: str) -> dict[int, Any]:
-        """The values that every call passes alike."""
+        def constant(x: Any) -> Any:
+            is_constant = isinstance(x, ir.OpResult) and x.owner.operation.name == "stablehlo.constant"
+            return x.owner.attributes["value"] if is_constant else None
 
-        def constants(call: Any) -> Iterator[tuple[int, Any]]:
-            for at, x in enumerate(call.operands):
-                if isinstance(x, ir.OpResult) and x.owner.operation.name == "stablehlo.constant":
-                    yield at, x.owner.attributes["value"]
+        return self._passed_alike(name, constant)
 
-        first, *others = [dict(constants(call)) for _, call in self._sites[name]] or [{}]
-        return {at: value for at, value in first.items() if all(at in own and own[at] == value for own in others)}
+    def closed_over_arguments(self, name: str, program: Program) -> dict[int, Literal]:
+        arguments = program.entry.regions[0].blocks[0].arguments
+        return self._passed_alike(name, {arguments[at]: own for at, own in program.closed_over.items()}.get)
+
+    def _passed_alike(self, name: str, value_of: Callable[[Any], Any]) -> dict[int, Any]:
+        """The values that are known, and the same in every call."""
+        first, *others = [list(map(value_of, call.operands)) for _, call in self._sites[name]] or [[]]
+        return {at: x for at, x in enumerate(first) if x is not None and all(own[at] == x for own in others)}
 
 
 def _calls_in(function: Any) -> list[Any]:

@@ -27,7 +27,7 @@ def optimize_once(
     """The optimized module, in the context of `program`, and the report."""
     started, source = time.monotonic(), cache.Digest()
     program.module.operation.write_bytecode(file=source)
-    key = key_of(source.hash.digest(), settings, program.name, program.has_all_shardings)
+    key = key_of(source.hash.digest(), settings, program.name, program.has_all_shardings, *_known(program))
     entry, cluster = cache.get(key), xla.cluster_client()
     cached = entry is not None
     if entry is None:
@@ -44,6 +44,11 @@ def optimize_once(
     return ir.Module.parse(module, program.module.context), report
 
 
+def _known(program: Program) -> list[object]:
+    """What the result depends on besides the module."""
+    return [list(program.closed_over), *(literal.data for literal in program.closed_over.values())]
+
+
 def _agreed(client: Any, program: Program, settings: Settings, own: bytes) -> bytes:
     """The result of whichever host finished first. Hosts that ran different programs could hang each other.
 
@@ -52,7 +57,12 @@ def _agreed(client: Any, program: Program, settings: Settings, own: bytes) -> by
     # Source locations are left out, since paths differ between hosts.
     text = program.module.operation.get_asm(assume_verified=True)
     key = "egraph_xla/" + cache.digest(
-        text, settings.numerics, settings.disable, settings.enable, [r.text for r in settings.rule_texts]
+        text,
+        settings.numerics,
+        settings.disable,
+        settings.enable,
+        [r.text for r in settings.rule_texts],
+        *_known(program),
     )
     with contextlib.suppress(jax.errors.JaxRuntimeError):  # another host was first
         client.key_value_set_bytes(key, own)

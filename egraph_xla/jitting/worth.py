@@ -14,7 +14,7 @@ _OPEN_LOOP = 30  # a sampler or solver takes far more trips than the cost model 
 def is_worth_optimizing(program: Program, platform: str, is_one_operation: bool) -> bool:
     """Also true where the optimizer will fail, so that it says why."""
     try:
-        graph, _ = read_function(program.entry, program.module)
+        graph, _ = read_function(program)
         work = sum(CostModel(built_in_constants(TARGET_OF_PLATFORM[platform])).node_times(graph))
     except Exception:
         return not is_one_operation

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from egraph_xla.language.dialect import refuse_egglog
-from egraph_xla.language.expressions import Compiler, Definition, is_variable, require_arity, suggestion
+from egraph_xla.language.expressions import Compiler, Definition, Evaluator, is_variable, require_arity, suggestion
 from egraph_xla.language.queries import Query, is_pattern
-from egraph_xla.language.rules import Action, Example, Relation, Rule
+from egraph_xla.language.rules import RESULT, Action, Example, Relation, Rule, op_of
 from egraph_xla.language.schedule import EXPLORE, NORMALISE, schedule
 from egraph_xla.language.syntax import Form, Problem, Statement, Symbol, form, parse, show
 
 _EXAMPLE = re.compile(r"(fires|skips):\s*(.*)")
-_RULE_OPTIONS = (":name", ":subsume", ":force", ":ruleset", ":fan-out", ":group", ":worth")
-_FLAGS = (":subsume", ":force")
+_RULE_OPTIONS = (":name", ":subsume", ":force", ":ruleset", ":fan-out", ":group", ":worth", ":check", ":everywhere")
+_FLAGS = (":subsume", ":force", ":everywhere")
 _ROOT = Symbol(" root")
 
 
@@ -103,6 +103,9 @@ class RuleFile:
         group = _names(options[":group"], line, "`:group (variable ...)`") if ":group" in options else None
         if not query.bound >= set(group or ()):
             raise Problem(line, "`:group` names a variable that is not bound")
+        actions = tuple(self._action(effect, query.bound, line) for effect in effects)
+        if ":everywhere" in options and not (source.head == "rewrite" and all(map(op_of, query.atoms))):
+            raise Problem(line, "`:everywhere` goes with a `rewrite` that uses no fact")
         found = ((number, _EXAMPLE.match(comment)) for number, comment in _comments(statement))
         self.rules.append(
             Rule(
@@ -116,7 +119,7 @@ class RuleFile:
                 examples=tuple(Example(match[1] == "fires", number, match[2]) for number, match in found if match),
                 atoms=tuple(query.atoms),
                 guards=tuple(query.guards),
-                actions=tuple(self._action(effect, query.bound, line) for effect in effects),
+                actions=actions,
                 operand_lists=tuple(query.operand_lists),
                 subsumes=subsumes,
                 is_forced=":force" in options,
@@ -124,8 +127,19 @@ class RuleFile:
                 worth=query.worth(_list(options.get(":worth", Form()), line), line),
                 fan_out=options.get(":fan-out"),
                 group=group,
+                check=self._check(options, actions, query.bound, line) if ":check" in options else None,
+                is_everywhere=":everywhere" in options,
             )
         )
+
+    def _check(
+        self, options: dict[str, Any], actions: tuple[Action, ...], bound: frozenset[str], line: int
+    ) -> Evaluator:
+        if clash := next((name for name in (*_FLAGS, ":group") if name in options), None):
+            raise Problem(line, f"a rule with `:check` holds only on some data, so it cannot have `{clash}`")
+        if len(actions) != 1 or actions[0].relation:
+            raise Problem(line, "a rule with `:check` has one action, a `union`")
+        return self.compiler.expression(options[":check"], bound | {RESULT}, line)
 
     def _action(self, source: Any, bound: frozenset[str], line: int) -> Action:
         if not isinstance(source, Form) or source.head not in ("union", *self.relations):

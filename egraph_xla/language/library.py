@@ -2,20 +2,23 @@
 
 import fnmatch
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache, lru_cache
 from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
 from egraph_xla.errors import RuleError
-from egraph_xla.language.expressions import Compiler, suggestion
+from egraph_xla.language.expressions import Compiler, Definition, suggestion
 from egraph_xla.language.files import RuleFile
+from egraph_xla.language.helpers.checks import ACCURACY
+from egraph_xla.language.reach import sources_of
 from egraph_xla.language.rules import Rule
 from egraph_xla.options import TIERS
 from egraph_xla.system.text import decode
 
 BUILT_IN = Path(str(resources.files("egraph_xla.rules"))).resolve()
-_PRELUDE = BUILT_IN / "prelude.egg"
+_PRELUDE, _MIGRATIONS = BUILT_IN / "prelude.egg", BUILT_IN / "migrations.egg"
 
 
 class RuleText(NamedTuple):
@@ -62,12 +65,26 @@ def prelude() -> RuleFile:
     return sound(RuleFile(_PRELUDE, "exact").read(_read(_PRELUDE)))
 
 
+@cache
+def _retired() -> dict[str, Definition]:
+    file = sound(RuleFile(_MIGRATIONS, definitions=dict(prelude().definitions)).read(_read(_MIGRATIONS)))
+    return {name: own for name, own in file.definitions.items() if name not in prelude().definitions}
+
+
 @lru_cache(maxsize=256)
 def compile_file(source: RuleText, make_compiler: Callable[..., Compiler] = Compiler) -> RuleFile:
     layer = 0 if BUILT_IN in source.path.resolve().parents else 1
-    file = RuleFile(source.path, source.tier, layer, dict(prelude().definitions), dict(prelude().relations))
+    definitions = prelude().definitions | (_retired() if layer else {})
+    file = RuleFile(source.path, source.tier, layer, definitions, dict(prelude().relations))
     file.make_compiler = make_compiler
-    return file.read(source.text)
+    file.read(source.text)
+    file.rules = [_migrated(rule, file) if layer else rule for rule in file.rules]
+    return file
+
+
+def _migrated(rule: Rule, file: RuleFile) -> Rule:
+    calls_retired = any(own.source in sources_of(rule, file) for own in _retired().values())
+    return replace(rule, check=lambda _: ACCURACY) if calls_retired and not (rule.check or rule.states_facts) else rule
 
 
 def sound(file: RuleFile) -> RuleFile:
@@ -113,9 +130,10 @@ def select(
 ) -> list[Rule]:
     """The rules of a tier, less those disabled. `enable` wins over `disable` and over the tier.
 
-    `others` are the names of what else can be disabled.
+    `others` are the names of what else can be disabled. In `fast`, rules lose their checks.
     """
     rules = all_rules(extra)
     tiers = (None, *TIERS[: TIERS.index(numerics) + 1])
     off, on = _named(rules, disable, others), _named(rules, enable, others)
-    return [rule for rule in rules if rule in on or (rule.tier in tiers and rule not in off)]
+    chosen = [rule for rule in rules if rule in on or (rule.tier in tiers and rule not in off)]
+    return [replace(rule, check=None) if rule.check and numerics == "fast" else rule for rule in chosen]

@@ -23,6 +23,8 @@ def show_attribute(value: Any) -> str:
 def show_op(op: str, operands: Sequence[str], attrs: tuple[Any, ...]) -> str:
     if op == "Constant":
         return f"(Splat {attrs[0].first})" if attrs[0].is_a_number else "(Constant _)"
+    if op == "ClosedOver":
+        return f"arg{attrs[0]}"
     operands = [x if isinstance(x, str) else f"[{' '.join(x)}]" for x in OPS[op].grouped(operands)]
     return f"({' '.join([op, *operands, *map(show_attribute, attrs)])})"
 
@@ -53,7 +55,9 @@ def show_graph(graph: Graph) -> str:
             )
         else:
             text = show_op(node.op, operands, node.attrs)
-            if len(text) < _LINE and (uses[index] == 1 or (node.op == "Constant" and index not in graph.roots)):
+            if len(text) < _LINE and (
+                uses[index] == 1 or (not node.args and node.op != "Iota" and index not in graph.roots)
+            ):
                 name = text
             else:
                 lines.append(f"(let {name} {text}) ; {node.type}")

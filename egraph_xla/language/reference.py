@@ -40,6 +40,7 @@ def reference() -> str:
             op.summary,
         )
         for op in OPS.values()
+        if not op.is_internal
     ] + [
         ("Splat", ["value"], "A constant whose elements are all `value`. A bare number means the same."),
         ("Unary", ["op", "x"], "Any elementwise op of one operand, `Convert` included."),

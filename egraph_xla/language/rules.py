@@ -11,6 +11,8 @@ from egraph_xla.language.syntax import Form
 from egraph_xla.language.terms import VIEWS
 from egraph_xla.ops import OPS
 
+RESULT = "result"  # in a `:check`, the right side
+
 
 class Variable(NamedTuple):
     name: str
@@ -73,6 +75,8 @@ class Rule:
     is_forced: bool = False  # its result is used whatever it costs
     fan_out: int | None = None  # how often it may apply to one node under its root
     group: tuple[str, ...] | None = None  # matches that agree on these variables are applied together
+    check: Evaluator | None = None  # what must hold at run time, or else the program runs as written
+    is_everywhere: bool = False  # if a program uses it at all, it does so wherever it matches
 
     @property
     def where(self) -> str:

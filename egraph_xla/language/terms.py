@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from egraph_xla.ir.dtypes import integer_range, is_inexact
+from egraph_xla.ir.dtypes import integer_range, is_inexact, is_integer
 from egraph_xla.ir.types import Literal, Number, TensorType
 from egraph_xla.ops import OPS, ShapeError, Trait, infer, ops_with
 
@@ -139,3 +139,5 @@ def rows_of(
         yield "Unary" if len(args) == 1 else "Binary", args, ((name, *attrs) if attrs else name,)
     if name == "Constant" and attrs[0].is_a_number:
         yield "Splat", (), (attrs[0].first,)
+    if name == "ClosedOver" and is_integer(attrs[1].type.dtype):  # XLA computes alike with those, constant or not
+        yield "Constant", (), attrs[1:]

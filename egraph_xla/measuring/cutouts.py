@@ -89,7 +89,7 @@ class Cutter:
         def is_given(number: int) -> bool:
             node = overlay.node(number)
             scope = overlay.new_scopes[number] if number < 0 else self._scopes[number]
-            if node.op in STRUCTURAL:
+            if node.op in STRUCTURAL or node.op == "ClosedOver":
                 return True
             if node.op == "Constant":
                 return is_inexact(node.type.dtype) and node.type.size > _LARGEST_INLINE and not node.attrs[0].is_splat

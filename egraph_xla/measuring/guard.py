@@ -45,7 +45,7 @@ class Guard:
 
     def __init__(self, subject: Subject, planner: Planner, device: Device, log: dict[str, Any], seconds: float) -> None:
         nodes = subject.graph.nodes
-        constants = sum(len(node.attrs[0].data) for node in nodes if node.op == "Constant")
+        constants = sum(len(node.attrs[-1].data) for node in nodes if node.op in ("Constant", "ClosedOver"))
         opaque = ((node.type, nodes[node.args[0]].attrs[1].name) for node in nodes if node.op == RESULT)
         constants += sum(type.nbytes for type, name in opaque if name == "stablehlo.constant")
         if len(nodes) > _MOST_NODES or subject.program.payloads or constants > _MOST_CONSTANT_BYTES:

@@ -8,7 +8,7 @@ import numpy as np
 
 from egraph_xla.ir.dtypes import DTYPES, integer_range, is_inexact, is_integer
 from egraph_xla.ir.graph import CAPTURE, PARAMETER, ROOT, Graph, behind
-from egraph_xla.ir.types import Array, TensorType
+from egraph_xla.ir.types import Array, Literal, TensorType
 from egraph_xla.ops import Trait, ops_with
 
 _SMALL_INTEGERS = 8
@@ -18,6 +18,7 @@ _KEEPING_VALUES = ops_with(Trait.PICKS) | {CAPTURE, "Convert"}
 class Hints(NamedTuple):
     solves: bool = False  # so square matrices are made regular
     index_limits: tuple[tuple[int, int], ...] = ()  # an argument's position, and the length of the axis that it indexes
+    known: tuple[tuple[int, Literal], ...] = ()  # the arguments that the optimized program takes for granted
 
 
 def index_limits(graph: Graph) -> tuple[tuple[int, int], ...]:
@@ -39,7 +40,7 @@ def index_limits(graph: Graph) -> tuple[tuple[int, int], ...]:
 
 def made_up_arguments(types: Sequence[TensorType], hints: Hints = Hints()) -> Iterator[list[Array]]:  # noqa: B008
     """Guesses at valid arguments, from the most varied to the tamest."""
-    random_state, limits = np.random.default_rng(0), dict(hints.index_limits)
+    random_state, limits, known = np.random.default_rng(0), dict(hints.index_limits), dict(hints.known)
 
     def draw(position: int, type: TensorType, positive_up_to_rank: int) -> Array:
         if not is_inexact(type.dtype):
@@ -56,4 +57,4 @@ def made_up_arguments(types: Sequence[TensorType], hints: Hints = Hints()) -> It
         return np.asarray(values).astype(DTYPES[type.dtype].numpy)
 
     for rank in (-1, 1, 64):
-        yield [draw(position, type, rank) for position, type in enumerate(types)]
+        yield [known[at].array.copy() if at in known else draw(at, type, rank) for at, type in enumerate(types)]

@@ -17,7 +17,8 @@ from egraph_xla.restructuring.editor import simplified
 from egraph_xla.restructuring.prices import Prices
 from egraph_xla.search import caution
 from egraph_xla.search.outcome import Choice, Difference, Outcome, Variation
-from egraph_xla.search.patches import Patch, patched
+from egraph_xla.search.patches import Patch
+from egraph_xla.search.uniformity import with_patches
 
 Plan = frozenset[str]  # the names of restructurings
 
@@ -52,7 +53,7 @@ class Planner:
 
     def _start(self, choice: Choice) -> Graph:
         if (key := frozenset(choice.kept)) not in self._patched:
-            self._patched[key] = patched(self._subject.graph, choice.kept)
+            self._patched[key] = with_patches(self._subject.graph, choice.kept, self._subject.settings)
         return self._patched[key]
 
     def _simplified(self, graph: Graph) -> Graph:
@@ -73,7 +74,7 @@ class Planner:
         with contextlib.suppress(Error):
             proposal = replace(self._subject, graph=graph).propose(Variation())
             choice = caution.cautious_choice(graph, proposal, CostModel(self._subject.settings.constants))
-            return patched(graph, choice.kept)
+            return with_patches(graph, choice.kept, self._subject.settings)
         return graph
 
     def _walk(self, choice: Choice, plan: Plan) -> tuple[Graph, dict[Restructuring, Step]]:
@@ -131,7 +132,7 @@ class Planner:
         refused = [own for own in self._available if own.name in self.verdicts and own.name not in plan]
         unmade = {own: step for own in refused if (step := self._added(choice, plan, own))}
         declined = [*outcome.declined, *(self._difference(own, step, source, None) for own, step in unmade.items())]
-        if not steps:
+        if graph == outcome.graph:
             return outcome._replace(declined=declined)
         differences = [self._difference(own, step, source, graph) for own, step in steps.items()]
         places = _places_by_origin(graph)

@@ -52,7 +52,8 @@ class Session:
         if _EFFECT.search(self.text) or UNMODELLED in self._types:
             raise OptimizationError("it has side effects, callbacks, or arguments that are not plain arrays")
         self.seconds, self._device, self._arguments = seconds, device, arguments
-        self._hints = Hints(bool(_SOLVER.search(self.text)), index_limits(graph) if graph else ())
+        limits = index_limits(graph) if graph else ()
+        self._hints = Hints(bool(_SOLVER.search(self.text)), limits, tuple(program.closed_over.items()))
         self._texts = {INPUT: self.text}
         self._worker: Worker | None = None
         self._compiled: dict[str, Compiled] = {}

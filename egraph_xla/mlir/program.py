@@ -6,7 +6,7 @@ from typing import Any
 from jaxlib.mlir import ir
 
 from egraph_xla.errors import InputError
-from egraph_xla.ir.types import Array
+from egraph_xla.ir.types import Array, Literal
 from egraph_xla.mlir.attributes import dict_of
 from egraph_xla.mlir.payloads import Payloads
 from egraph_xla.mlir.signature import HloSignature
@@ -24,6 +24,7 @@ class Program:
     has_all_shardings: bool = True  # not so for a part of a larger program
     payloads: Payloads = field(default_factory=dict)  # huge constants, for which the module has stand-ins
     warnings: tuple[str, ...] = ()  # of what reading could not keep
+    closed_over: dict[int, Literal] = field(default_factory=dict)  # the arguments whose values are known
 
     @property
     def entry(self) -> Any:

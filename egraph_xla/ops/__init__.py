@@ -8,6 +8,7 @@ from egraph_xla.ops import (  # noqa: F401
     elementwise,
     fourier,
     gathers,
+    guards,
     linear_algebra,
     movement,
     reduction,

@@ -72,6 +72,7 @@ class Op:
     arrays = ""  # the integer arrays in MLIR that are its first attributes
     reads = ""  # the other MLIR attributes that `read` accounts for; an op with any more is left opaque
     frequency = 1.0  # in random programs
+    is_internal = False  # the optimizer makes it for itself, and no rule names it
     records: ClassVar[dict[str, Any]] = {}  # for an attribute with named fields, its NamedTuple
 
     def __init__(self, name: str = "") -> None:

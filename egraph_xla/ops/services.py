@@ -105,6 +105,14 @@ class Emitter(Protocol):
     def loop(self, trips: Value, starts: Sequence[Value], body: Callable[..., Sequence[Value]]) -> Sequence[Value]:
         """The carries at the end. `body` takes the number of the step, and then the carries."""
 
+    def branch(
+        self, holds: Value, values: Sequence[Value], otherwise: Callable[[], Sequence[Value]]
+    ) -> tuple[Value, ...]:
+        """`values` if the pred `holds`. Only if not does what `otherwise` writes run."""
+
+    def argument(self, position: int) -> Value:
+        """One of the function's own."""
+
     def scalar(self, value: Number, dtype: str) -> Value: ...
 
     def constant(self, literal: Literal) -> Value: ...

@@ -45,6 +45,26 @@ class Constant(Op):
 
 
 @define
+class ClosedOver(Op):
+    """An argument whose value is known. Rules may look at it, but XLA computes differently with a constant."""
+
+    signature, traits = ": position literal", Trait.GENERATOR
+    frequency, is_internal = 0, True
+
+    def type(self, position: int, literal: Literal) -> TensorType:
+        return literal.type
+
+    def value(self, position: int, literal: Literal) -> Array:
+        return literal.array
+
+    def work(self, *_: Any) -> Work:
+        return {}
+
+    def write(self, out: Emitter, position: int, literal: Literal) -> Value:
+        return out.argument(position)
+
+
+@define
 class Iota(Op):
     """Counts from 0 along `axis`."""
 
@@ -136,6 +156,16 @@ class Materialize(Op):
 
     def operands_for(self, draw: Choices, result: TensorType) -> Use:
         return [result], ()
+
+
+@define
+class AtRunTime(Materialize):
+    """`x`, which XLA may not take for a constant. It rounds differently in what it computes while compiling."""
+
+    traits = Trait.KERNEL | Trait.IN_PLACE
+
+    def write(self, out: Emitter, x: Value) -> Value:
+        return out.create("stablehlo.optimization_barrier", [x])
 
 
 @define

@@ -28,6 +28,7 @@ from egraph_xla.ir.graph import (
 from egraph_xla.ir.types import UNMODELLED
 from egraph_xla.mlir import attributes
 from egraph_xla.mlir.locations import Origin
+from egraph_xla.mlir.program import Program
 from egraph_xla.ops import ShapeError
 from egraph_xla.ops.services import Unmodelled
 from egraph_xla.readers import bisection, factorizations
@@ -60,13 +61,14 @@ class _Place:
     effects: list[int] = field(default_factory=list)
 
 
-def read_function(
-    function: Any, module: Any, partitioned: bool = False, deadline: float = math.inf
-) -> tuple[Graph, list[Origin]]:
-    reader = _Reader(module, partitioned, deadline)
+def read_function(program: Program, deadline: float = math.inf) -> tuple[Graph, list[Origin]]:
+    reader = _Reader(program.module, program.count("partitions") > 1, deadline)
     place = _Place(ROOT, ROOT)
-    block = function.regions[0].blocks[0]
-    results = reader.read_block(block, reader.parameters(block, ROOT), {}, place, ())
+    block = program.entry.regions[0].blocks[0]
+    arguments = reader.parameters(block, ROOT)
+    for position, literal in program.closed_over.items():
+        arguments[position] = reader.builder.add(Node("ClosedOver", (), (position, literal), literal.type))
+    results = reader.read_block(block, arguments, {}, place, ())
     graph = Graph(tuple(reader.builder.nodes), tuple(results), tuple(reader.scopes), tuple(place.effects[-1:]))
     return graph.pruned(), reader.origins
 

@@ -15,7 +15,7 @@ from egraph_xla.mlir import xla
 from egraph_xla.mlir.payloads import cut_out
 from egraph_xla.mlir.program import Program
 from egraph_xla.readers import files, foreign
-from egraph_xla.readers.closures import embed_constants
+from egraph_xla.readers.closures import closed_over
 from egraph_xla.system.limits import MAX_NESTING
 from egraph_xla.system.pools import PARSERS
 from egraph_xla.system.worker import Handover, WorkerFailure
@@ -39,7 +39,7 @@ _OTHER_FRAMEWORKS = {
 def load(source: Source) -> Program:
     if isinstance(source, jax.stages.Lowered):
         program = _parse("<lowered>", mlir.module_to_bytecode(source.compiler_ir("stablehlo")))
-        embed_constants(program, xla.constants_of(source))
+        program.closed_over = closed_over(program, xla.constants_of(source))
         return program
     name, content = _content(source)
     if not content or content.isspace():

@@ -6,6 +6,7 @@ from typing import Any
 from egraph_xla.ir.dtypes import is_inexact
 from egraph_xla.ir.graph import NO_ORIGIN, STRUCTURAL, Graph, GraphBuilder, Node, Scope, innermost
 from egraph_xla.ir.types import Literal, Number, Shape, TensorType
+from egraph_xla.language.terms import Term
 from egraph_xla.ops import Trait, evaluate, infer, ops_with
 
 _VIEWS = ops_with(Trait.VIEW)
@@ -68,6 +69,13 @@ class Editor:
                 squeezed = self.reshape(node.args[0], (inner.type.shape[at] for at in kept))
                 return self.broadcast(squeezed, (node.attrs[0][at] for at in kept), node.type.shape)
         return None
+
+    def build(self, term: Term) -> int:
+        """The node of a term, whose leaves have nodes as their ids."""
+        places: dict[Term, int] = {}
+        for part in term.new_parts(set()):
+            places[part] = self.make(part.op, [places.get(arg, arg.id) for arg in part.args], *part.attrs)
+        return places.get(term, term.id)
 
     def splat(self, value: Number, type: TensorType) -> int:
         return self.make("Constant", (), Literal.splat(value, type))

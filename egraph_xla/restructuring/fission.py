@@ -11,10 +11,11 @@ from typing import NamedTuple
 from egraph_xla.ir.dtypes import is_integer
 from egraph_xla.ir.graph import STRUCTURAL, Graph
 from egraph_xla.ops import Trait, ops_with
+from egraph_xla.restructuring.accumulators import Accumulator, final_value
 from egraph_xla.restructuring.batching import FIRST
 from egraph_xla.restructuring.cuts import MOVES, STAYS, Cut
 from egraph_xla.restructuring.loops import Loop, Replacement, with_loops_changed
-from egraph_xla.restructuring.prices import Form, Prices, spec_of_sum
+from egraph_xla.restructuring.prices import Form, Prices
 from egraph_xla.restructuring.steps import Steps
 
 _FEWEST_TRIPS, _MOST_TRIPS = 4, 1 << 22
@@ -189,8 +190,8 @@ class _Fission:
                     writing = (1 if index in collected else price) * prices.byte * self._bytes(index)
                     cut.charge_if_any_moves(own, users, steps.trips * prices.launch + writing)
             moved, saving = cut.solve()
-            leaving = {at: own for at, own in terms.items() if ("sum", at) in moved}
-            wanted = [*collected, *(term for own in leaving.values() for term in own)]
+            leaving = {at: chain for at, chain in sums.items() if ("sum", at) in moved}
+            wanted = [*collected, *(term for at in leaving for term in terms[at])]
             after = self._editor.cone(wanted, (moved | steps.free).__contains__)
             read = (*wanted, *(arg for index in after for arg in self._nodes[index].args))
             kept = [index for index in dict.fromkeys(read) if loop.is_inside(index) and index not in after]
@@ -201,7 +202,7 @@ class _Fission:
                 return self._with_work_after(kept, stacks, leaving)
         return None
 
-    def _with_work_after(self, kept: list[int], stacks: dict[int, _Stack], terms: dict[int, list[int]]) -> Replacement:
+    def _with_work_after(self, kept: list[int], stacks: dict[int, _Stack], sums: dict[int, list[int]]) -> Replacement:
         steps, editor, first = self._steps, self._editor, self._loop
         loop, row = steps.with_row()
         places = {index: len(loop.starts) + at for at, index in enumerate(kept)}
@@ -209,31 +210,19 @@ class _Fission:
             editor.origin, type = self._nodes[index].origin, self._nodes[index].type
             whole = type.with_shape((steps.trips, *type.shape))
             loop = loop.with_stack(whole, editor.reshape(index, (1, *type.shape)), row, 0)
-        closed = loop.closed({*first.used.difference(stacks, terms), *places.values()})
+        closed = loop.closed({*first.used.difference(stacks, sums), *places.values()})
         given, results = {index: closed.results[at] for index, at in places.items()}, dict(closed.results)
-        dots = {term: path for own in terms.values() for term in own if (path := self._summed_dot(term))}
-        dots = {term: path for term, path in dots.items() if given.keys().isdisjoint(path)}
-        wanted = [stack.value for stack in stacks.values()]
-        for term in (term for own in terms.values() for term in own):
-            wanted += self._nodes[dots[term][-1]].args if term in dots else [term]
+        accumulators = [self._accumulator(at, chain, given) for at, chain in sums.items()]
+        wanted = [*(stack.value for stack in stacks.values()), *(x for own in accumulators for x in own.stacked(steps))]
         found = steps.stacks(wanted, given)
         for at, (value, axis, falls) in stacks.items():
             editor.origin, shape = self._nodes[first.updates[at]].origin, editor.type_of(value).shape
             rows = editor.reshape(found[value], (steps.trips, *shape[:axis], *shape[axis + 1 :]))
             results[at] = editor.move_axis(editor.make("Reverse", [rows], (0,)) if falls else rows, FIRST, axis)
-        for at, own in terms.items():
-            results[at] = first.starts[at]
-            for term in own:
-                total = (
-                    self._total_of(dots[term], found)
-                    if term in dots
-                    else editor.make("Reduce", [found[term]], "Add", (0,))
-                )
-                results[at] = editor.make("Add", [results[at], total])
+        results |= {own.position: final_value(own, steps, found) for own in accumulators}
         return Replacement(results, closed.loop)
 
-    def _total_of(self, path: list[int], stacks: dict[int, int]) -> int:
-        dot = self._nodes[path[-1]]
-        self._editor.origin = dot.origin
-        total = self._editor.make(dot.op, [stacks[arg] for arg in dot.args], spec_of_sum(dot.attrs[0]), *dot.attrs[1:])
-        return self._editor.substituted(reversed(path), {path[-1]: total})[path[0]]
+    def _accumulator(self, position: int, chain: list[int], stacked: dict[int, int]) -> Accumulator:
+        terms = self._terms(position, chain)
+        paths = {term: path for term in terms if (path := self._summed_dot(term)) and stacked.keys().isdisjoint(path)}
+        return Accumulator(position, chain, terms, paths)

@@ -7,8 +7,10 @@ from typing import Any
 from egraph_xla.costs.drift import drift, rounding
 from egraph_xla.costs.model import CostModel
 from egraph_xla.ir import einsum
+from egraph_xla.ir.dtypes import is_inexact
 from egraph_xla.ir.graph import PARAMETER, ROOT, Graph, Node
 from egraph_xla.ir.types import TensorType
+from egraph_xla.language.rounding import is_carried_wider
 from egraph_xla.ops import Trait, infer, ops_with
 from egraph_xla.ops.dots import HARMLESS_CHAIN
 from egraph_xla.restructuring.batching import FIRST, Batcher
@@ -64,7 +66,11 @@ class Prices:
     def summed_dot(self, operands: tuple[TensorType, ...], attrs: tuple[Any, ...], trips: int) -> float:
         stacks = tuple(x.with_shape((trips, *x.shape)) for x in operands)
         form = "DotGeneral", stacks, (spec_of_sum(attrs[0]), *attrs[1:])
-        return math.inf if self._drifts(("DotGeneral", operands, attrs), form, trips) else self.step(*form)
+        if not is_inexact(dtype := operands[0].dtype):
+            return self.step(*form)
+        if not is_carried_wider(dtype) and self._drifts(("DotGeneral", operands, attrs), form, trips):
+            return math.inf
+        return self._model.checked("DotGeneral", infer(*form), self.step(*form))
 
     def _drifts(self, before: Form, after: Form, additions: int) -> bool:
         old, new = (drift(*form, self._target, self._keeps_precision) for form in (before, after))

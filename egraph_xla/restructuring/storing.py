@@ -84,7 +84,7 @@ def _repeated(graph: Graph) -> set[int]:
 
 
 def _passed_on(reads: Reads, node: Node, at: int, size: int) -> Reads:
-    if node.op == "Reshape" or (node.op in OPS and OPS[node.op].elementwise):
+    if node.op in ("Reshape", "BitcastConvert") or (node.op in OPS and OPS[node.op].elementwise):
         return reads
     # What a broadcast repeats is mostly hoisted out of the innermost loop.
     share = 1.0 if node.op == "Slice" else size / max(1, node.type.size)

@@ -20,6 +20,7 @@ from egraph_xla.search.repeats import Part, copied_patches, repeated_parts
 from egraph_xla.search.saturation.applier import Limits, RuleRecord, summed
 from egraph_xla.search.saturation.runner import Saturation, saturate
 from egraph_xla.search.settings import Settings
+from egraph_xla.search.uniformity import usable
 from egraph_xla.system.limits import part_way
 from egraph_xla.system.worker import send_progress
 
@@ -56,11 +57,12 @@ def _saturate(graph: Graph, settings: Settings, deadline: float, rounds: int | N
     if _kept_for_variations and _kept_for_variations[0][:2] == (graph, settings):
         return _kept_for_variations[0]
     parts, saturations = repeated_parts(graph), []
+    rules = usable(settings.rules(), graph)
     last_round, end = part_way(deadline, _ROUNDS_SHARE), part_way(deadline, _SATURATION_SHARE)
     for own in [part.graph for part in parts] or [graph]:
         limits = Limits.for_graph(own)._replace(deadline=last_round, final_deadline=end)
         limits = limits if rounds is None else limits._replace(rounds=rounds)
-        saturations.append(saturate(own, settings.rules(), limits, CostModel(settings.constants), send_progress))
+        saturations.append(saturate(own, rules, limits, CostModel(settings.constants), send_progress))
     saturated = _Saturated(graph, settings, parts, saturations)
     _kept_for_variations[:] = [saturated] if settings.measures else []
     return saturated

@@ -30,6 +30,7 @@ class Patch:
     rules: tuple[str, ...]  # the most telling first
     summary: str
     decisions: frozenset[Decision]
+    everywhere: frozenset[str]  # those of its rules that must then take every place that they match
     nanoseconds: tuple[float, float]  # predicted, before and after
     flops: tuple[float, float]
 

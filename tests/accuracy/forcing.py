@@ -9,7 +9,9 @@ from egraph_xla.costs.model import CostModel
 from egraph_xla.lowering.formats import stablehlo_text
 from egraph_xla.measuring.subject import Subject
 from egraph_xla.readers.function import read_function
+from egraph_xla.readers.masks import with_masks_as_selects
 from egraph_xla.readers.program import load
+from egraph_xla.search.extraction.changes import patches_of
 from egraph_xla.search.extraction.extract import cheapest
 from egraph_xla.search.extraction.problem import Preferences, Problem
 from egraph_xla.search.extraction.scopes import Classes
@@ -17,6 +19,7 @@ from egraph_xla.search.saturation.applier import Limits
 from egraph_xla.search.saturation.egraph import lineage
 from egraph_xla.search.saturation.runner import saturate
 from egraph_xla.search.settings import make_settings
+from egraph_xla.search.uniformity import usable, with_patches
 
 _LIMITS = Limits(rounds=12, nodes=1500, nodes_per_rule=300)
 
@@ -39,8 +42,9 @@ def forced_forms(source, random, mixtures, **options):
     """Each distinct form as text, with the rules that made it: one for each rule, then random mixtures of them."""
     program, settings = load(source), make_settings(**options)
     with program.module.context, ir.Location.unknown():
-        graph, origins = read_function(program.entry, program.module)
-        egraph = saturate(graph, settings.rules(), _LIMITS).egraph
+        graph, origins = read_function(program)
+        graph = graph if settings.numerics == "exact" else with_masks_as_selects(graph)
+        egraph = saturate(graph, usable(settings.rules(), graph), _LIMITS).egraph
         classes, model = Classes(graph, egraph.classes()), CostModel(settings.constants)
         preferences = Preferences(numerics=settings.numerics, target=settings.target)
         makers = cache(lambda node: frozenset(lineage([node])))
@@ -57,7 +61,8 @@ def forced_forms(source, random, mixtures, **options):
         forms = {}
         for price in [*map(favouring, rules), *(mixture() for _ in range(mixtures))]:
             found = cheapest(egraph, _Priced(price, egraph, classes, model, preferences), math.inf)
-            form = Subject(program, graph, origins, settings, None, math.inf, print).lowered(found.graph)
+            patches = patches_of(egraph, found, model)
+            form = Subject(program, graph, origins, settings, None).lowered(with_patches(graph, patches, settings))
             form.has_locations = False
-            forms.setdefault(stablehlo_text(form), set()).update(rule.name for rule in lineage(found.chosen))
+            forms.setdefault(stablehlo_text(form), set()).update(name for patch in patches for name in patch.rules)
     return forms

@@ -80,7 +80,9 @@ def test_false_rule_is_refuted(tmp_path, name):
     assert any("counterexample to `r`" in problem for problem in check.problems())
 
 
-@pytest.mark.parametrize("name", [name for name in OPS if name not in ("Constant", "SortBy", "TopK")])
+@pytest.mark.parametrize(
+    "name", [n for n, op in OPS.items() if n not in ("Constant", "SortBy", "TopK") and not op.is_internal]
+)
 def test_operands_give_the_result_that_was_asked_for(name):
     random, fitting = Random(0), 0
     seeds = Seeds([], [])

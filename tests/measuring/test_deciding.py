@@ -248,7 +248,7 @@ def test_made_up_indices_span_the_axis_that_they_index():
         return lax.fori_loop(0, 3, lambda _, y: y.at[receiver].add(x[sender]), x[:50]), x[count]
 
     program = load(lower(messages, normal(700, 2), np.zeros(900, "i4"), np.zeros(900, "i4"), 3))
-    graph, _ = read_function(program.entry, program.module)
+    graph, _ = read_function(program)
     guess = next(made_up_arguments(argument_types(program), Hints(index_limits=index_limits(graph))))
     assert (600 < guess[1].max() < 700, guess[2].max(), guess[3] < 8) == (True, 49, True)
 

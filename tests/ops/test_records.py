@@ -19,7 +19,8 @@ from egraph_xla.readers.program import load
 from tests.support import assert_close, module_of, run
 
 DTYPES = ("f32", "f64", "s32", "u8", "c64", "pred")
-READ_BACK_AS = {"ArgTopK": "TopK", "Materialize": "Parameter", "SelectRarely": OPAQUE}  # only rules make these
+# Only rules make these.
+READ_BACK_AS = {"ArgTopK": "TopK", "Materialize": "Parameter", "SelectRarely": OPAQUE, "AtRunTime": OPAQUE}
 
 
 def examples(name, count=10):
@@ -29,7 +30,7 @@ def examples(name, count=10):
     return [next(fitting) for _ in range(count)]
 
 
-@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize("name", [name for name, op in OPS.items() if not op.is_internal])
 def test_numpy_and_xla_agree_and_the_form_reads_back(name):
     cases, random = examples(name), np.random.default_rng(0)
     graph = graph_of(cases).graph
@@ -38,7 +39,7 @@ def test_numpy_and_xla_agree_and_the_form_reads_back(name):
         inputs = {term: values.draw([term.type], style, random)[0] for case in cases for term in case.inputs.values()}
         assert_close(run(text, *inputs.values()), [oracle.value_of(case.root, inputs.get) for case in cases], 1e-5)
     program = load(text)
-    read = {node.op for node in read_function(program.entry, program.module)[0].nodes}
+    read = {node.op for node in read_function(program)[0].nodes}
     assert READ_BACK_AS.get(name, name) in read
     assert OPAQUE not in read - {READ_BACK_AS.get(name)}
     assert set(total_work(graph)) <= built_in_constants("cpu").keys() & built_in_constants("gpu").keys()

@@ -62,7 +62,7 @@ def restructured(function, *args, names, prices=None, numerics="standard"):
     program = load(lower(function, *args))
     made, given = set(), catalogue.Circumstances(prices or EagerPrices(), numerics, True)
     with program.module.context, ir.Location.unknown():
-        source, origins = graph, _ = read_function(program.entry, program.module)
+        source, origins = graph, _ = read_function(program)
         for own in catalogue.RESTRUCTURINGS:
             if own.name in names and (step := catalogue.applied(own, simplified(graph), given)):
                 graph = step.graph

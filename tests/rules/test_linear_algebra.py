@@ -29,7 +29,7 @@ def conditioned(batch, size, condition=10.0, dtype="f4", symmetric=False):
 
 def graph_ops(source):
     program = load(source)
-    nodes = read_function(program.entry, program.module)[0].nodes
+    nodes = read_function(program)[0].nodes
     return Counter(node.attrs[1].name if node.op == OPAQUE else node.op for node in nodes)
 
 

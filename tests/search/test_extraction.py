@@ -66,7 +66,7 @@ def test_a_value_stays_in_its_loop_if_the_rewrite_that_hoists_it_is_banned():
         return [scope for node, scope in placed if node.op == "Tan"]
 
     program = load(lower(function, normal(999), normal(999)))
-    graph, _ = read_function(program.entry, program.module)
+    graph, _ = read_function(program)
     free = search(graph, make_settings(), Variation())
     assert scopes_of_tangents(free) == [0]
     banned = frozenset().union(*(patch.decisions for patch in free.patches))

@@ -43,7 +43,7 @@ def recurrent(a, b, v):
 
 def proposed(function, *args):
     program = load(lower(function, *args))
-    graph, origins = read_function(program.entry, program.module)
+    graph, origins = read_function(program)
     return program, graph, origins, search(graph, make_settings(), Variation(premium=0.7)).patches
 
 

@@ -31,7 +31,7 @@ def network(weights, x, scale):
 
 def parts_of(function, *args):
     program = load(lower(function, *args))
-    return repeats.repeated_parts(read_function(program.entry, program.module)[0])
+    return repeats.repeated_parts(read_function(program)[0])
 
 
 def test_each_copy_of_a_layer_gets_its_change(any_size):

@@ -3,12 +3,12 @@
 from egraph_xla.language.helpers import (  # noqa: F401
     blocks,
     builders,
+    checks,
     constants,
     contractions,
     factors,
     known,
     lists,
-    scales,
     shapes,
     sparsity,
 )

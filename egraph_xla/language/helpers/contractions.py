@@ -141,11 +141,11 @@ def contract_last_first(
     x: Term, x_labels: Labels, y: Term, y_labels: Labels, z: Term, z_labels: Labels, result: Labels, precision: str
 ) -> Term:
     """The einsum of three terms as x (y z)."""
-    pair = contract_pair(y, y_labels, z, z_labels, x_labels + result, precision)
+    pair = _contract_pair(y, y_labels, z, z_labels, x_labels + result, precision)
     return contract(x, x_labels, *pair, result, precision)
 
 
-def contract_pair(
+def _contract_pair(
     y: Term, y_labels: Labels, z: Term, z_labels: Labels, needed: Labels, precision: str
 ) -> tuple[Term, Labels]:
     """The product that keeps the `needed` labels, and its own labels."""

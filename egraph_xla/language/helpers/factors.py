@@ -22,6 +22,7 @@ _REARRANGING = ops_with(Trait.PICKS)
 _KEEPING_MAGNITUDES = (*_REARRANGING, "Negate", "Abs")
 _KEEPING_HUGE_VALUES = (*_KEEPING_MAGNITUDES, "Convert", "Select", "Multiply", "Divide", "Add", "Subtract", "Maximum")
 _KEEPING_INFINITIES = (*_KEEPING_MAGNITUDES, "Convert", "Multiply", "Divide", "Add", "Subtract", "DotGeneral")
+_LITERALS = ("Constant", "ClosedOver")
 _UNKNOWN = (0.0, math.inf, True)
 
 
@@ -42,8 +43,8 @@ def magnitudes(x: Term) -> tuple[float, float, bool]:
 @lru_cache(maxsize=4096)
 def _magnitudes(x: Term, depth: int) -> tuple[float, float, bool]:
     made = x.made
-    if made.op == "Constant":
-        return _literal_magnitudes(made.attrs[0])
+    if made.op in _LITERALS:
+        return _literal_magnitudes(made.attrs[-1])
     if not is_inexact(x.type.dtype):
         return 1.0, float(max(map(abs, integer_range(x.type.dtype)))), True
     if not depth or made.op not in (*_KEEPING_MAGNITUDES, "Convert", "Select", "Multiply", "Divide", "Sqrt"):
@@ -73,13 +74,13 @@ def may_be_huge(x: Term) -> bool:
 @lru_cache(maxsize=4096)
 def _reaches(x: Term, huge: float, depth: int, inverted: bool) -> bool:
     made = x.made
-    if made.op == "Constant":
-        low, high, _ = _literal_magnitudes(made.attrs[0])
+    if made.op in _LITERALS:
+        low, high, _ = _literal_magnitudes(made.attrs[-1])
         return 0 < low < 1 / huge if inverted else huge < high < math.inf
     if not depth or not is_inexact(x.type.dtype) or made.op not in _KEEPING_HUGE_VALUES:
         return False
     if made.op == "Divide":  # a quotient of two computed values is most often a share of a whole
-        is_reciprocal = behind_views(made.args[0]).op == "Constant"
+        is_reciprocal = _behind_views(made.args[0]).op == "Constant"
         return _reaches(made.args[is_reciprocal], huge, depth - 1, inverted != is_reciprocal)
     return any(_reaches(arg, huge, depth - 1, inverted) for arg in made.args)
 
@@ -95,13 +96,13 @@ def _carries_infinity(x: Term, depth: int) -> bool:
     made = x.made
     if not is_inexact(x.type.dtype):
         return False
-    if made.op == "Constant":
-        return bool(np.isinf(widened(made.attrs[0].elements)).any())
+    if made.op in _LITERALS:
+        return bool(np.isinf(widened(made.attrs[-1].elements)).any())
     operands = made.args[:1] if made.op == "Divide" else made.args
     return bool(depth) and made.op in _KEEPING_INFINITIES and any(_carries_infinity(arg, depth - 1) for arg in operands)
 
 
-def behind_views(x: Term) -> Term:
+def _behind_views(x: Term) -> Term:
     for _ in range(_DEPTH):
         if x.made.op not in (*_REARRANGING, "Convert"):
             break

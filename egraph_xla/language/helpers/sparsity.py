@@ -60,8 +60,7 @@ def nonzeros(matrix: Term, most: int) -> tuple[tuple[Term, Term], ...]:
     rows, columns = np.nonzero(widened(array))
     turns = np.arange(len(rows)) - np.searchsorted(rows, rows)
     places, values = (np.zeros((turns.max() + 1, len(array)), dtype) for dtype in (np.int32, array.dtype))
-    places[0, rows[turns == 0]] = columns[turns == 0]
-    places[1:] = places[0]
+    places[:] = (widened(array) == 0).argmax(1)  # any other column could turn an infinity into NaN
     places[turns, rows], values[turns, rows] = columns, array[rows, columns]
     return tuple(zip(map(constant, places), map(constant, values), strict=True))
 

@@ -3,6 +3,7 @@
 from egraph_xla.costs.drift import Drift, asks_for_precision, drift, rounding
 from egraph_xla.ir.dtypes import is_inexact
 from egraph_xla.ir.graph import STRUCTURAL
+from egraph_xla.language.rounding import is_carried_wider
 from egraph_xla.ops import Trait, ops_with
 from egraph_xla.ops.dots import HARMLESS_CHAIN
 from egraph_xla.search.saturation.egraph import EGraph, ENode, lineage
@@ -35,7 +36,8 @@ def drifting_sums(egraph: EGraph, target: str) -> set[ENode]:
             written[node] = frozenset[Drift]().union(*(written.get(cause, ()) for cause in node.causes))
             # A rule may add in a wider type than this. If it is an integer, the rule has shown its sums to be exact.
             wanted = egraph.graph.nodes[node.anchor].type.dtype
-            if own and is_inexact(wanted) and _drifts_further(own, written[node], HARMLESS_CHAIN * rounding(wanted)):
+            is_at_risk = is_inexact(wanted) and not (node.is_regrouped and is_carried_wider(node.type.dtype))
+            if own and is_at_risk and _drifts_further(own, written[node], HARMLESS_CHAIN * rounding(wanted)):
                 found.add(node)
         elif own:
             written[node] = frozenset({own})

@@ -32,6 +32,7 @@ class Alignment:
         read_as = [staying.get(new, standing_for.get(new, number)) for new, number in enumerate(numbers)]
 
         self.replaces = {old: numbers[new] for old, new in targets.items() if numbers[new] != old}
+        self.regrouped = {number for number, node in zip(numbers, extraction.chosen, strict=True) if node.is_regrouped}
         self.dead = set(range(len(before.nodes))) - set(targets)
         self.places = targets | {number: new for new, number in enumerate(numbers)}  # in the extracted graph
         self.nodes: dict[int, Node] = dict(enumerate(before.nodes))
@@ -45,7 +46,7 @@ class Alignment:
 def _targets(egraph: EGraph, extraction: Extraction) -> tuple[dict[int, int], set[int]]:
     """The new node with each old node's value, if there is one, and the old nodes that are computed as they were."""
     before, after = egraph.graph, extraction.graph
-    by_form = {node[:3]: index for index, node in enumerate(after.nodes)}
+    by_form = {node[:3]: index for index, node in enumerate(after.nodes) if not extraction.chosen[index].is_regrouped}
     by_class: dict[int, int] = {}
     # A class can be computed in two ways. What a region or the caller reads must be the one that they were given.
     required = dict(zip(before.roots, after.roots, strict=True))

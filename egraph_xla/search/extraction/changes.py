@@ -10,6 +10,7 @@ from egraph_xla.costs.fusion import KERNELS, fusion_of
 from egraph_xla.costs.model import CostModel, node_flops
 from egraph_xla.ir.graph import CAPTURE, FLOATING, PARAMETER, Node
 from egraph_xla.search.extraction.alignment import Alignment, Extraction
+from egraph_xla.search.extraction.guarding import guarded
 from egraph_xla.search.patches import Decision, Patch
 from egraph_xla.search.saturation.egraph import EGraph, ENode, lineage
 
@@ -20,7 +21,7 @@ def patches_of(egraph: EGraph, extraction: Extraction, model: CostModel, serial:
     """Largest predicted saving first. Any of them can be applied without the others."""
     splitter = _Splitter(egraph, extraction, serial)
     describer = _Describer(egraph, extraction, splitter, model)
-    found = [describer.patch(group) for group in splitter.groups()]
+    found = guarded([describer.patch(group) for group in splitter.groups()], egraph, splitter, model)
     return sorted(found, key=lambda patch: patch.nanoseconds[1] - patch.nanoseconds[0])
 
 
@@ -170,6 +171,7 @@ class _Describer:
             rules=tuple(rule.name for rule in ordered),
             summary=ordered[0].summary if ordered else "",
             decisions=frozenset(Decision(node.rule.name, node.type) for node in made if node.rule),
+            everywhere=frozenset(rule.name for rule in rules if rule.is_everywhere),
             nanoseconds=(
                 sum(old_times[old] for old in (*removed, *repriced)),
                 sum(new_times[at] for at in (*places, *(split.places[old] for old in repriced))),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from egraph_xla.costs.fusion import Peaks, interface_bytes, peaks_of
 from egraph_xla.costs.model import CostModel
-from egraph_xla.ir.graph import Graph, GraphBuilder, Node
+from egraph_xla.ir.graph import Graph, Node
 from egraph_xla.search.extraction.alignment import Extraction
 from egraph_xla.search.extraction.greedy import needed
 from egraph_xla.search.extraction.problem import Preferences, Problem
@@ -93,22 +93,23 @@ def cheapest(egraph: EGraph, problem: Problem, deadline: float) -> Extraction:
         output.in_shape_of(egraph.find(root), indices[computed_in[slot]])
         for root, slot in zip(source.roots, problem.roots, strict=True)
     )
-    graph = Graph(
-        tuple(output.builder.nodes), roots[: len(source.results)], source.scopes, roots[len(source.results) :]
-    )
+    graph = Graph(tuple(output.nodes), roots[: len(source.results)], source.scopes, roots[len(source.results) :])
     return Extraction(graph, tuple(output.chosen))
 
 
 class _Output:
     def __init__(self, egraph: EGraph, problem: Problem) -> None:
         self._egraph, self._classes = egraph, problem.classes
-        self.builder = GraphBuilder()
+        self.nodes: list[Node] = []
+        self._indices: dict[tuple[Node, bool], int] = {}
         self.chosen: list[ENode] = []
 
     def add(self, node: ENode, args: tuple[int, ...]) -> int:
         origin = self._egraph.graph.nodes[written_as(node).anchor].origin
-        index = self.builder.add(Node(node.op, args, node.attrs, node.type, origin))
-        if index == len(self.chosen):
+        bare = Node(node.op, args, node.attrs, node.type)
+        index = self._indices.setdefault((bare, node.is_regrouped), len(self.nodes))
+        if index == len(self.nodes):
+            self.nodes.append(bare._replace(origin=origin))
             self.chosen.append(node)
         return index
 

@@ -31,6 +31,8 @@ from egraph_xla.search.saturation.egraph import EGraph, ENode
 # The model's error. A new op must win by this much over what the user wrote.
 PREMIUM = 1.25
 _SAME_WORK_PREMIUM = 1.005
+# A call whose check fails pays for both forms, so a regrouped one must take at most half the time.
+_MARGIN_OF_A_GUARD = 2
 
 FUSED, KERNEL, ANY, PART, STORED = range(5)  # PART is ANY, as a part of a concatenation
 Slot = tuple[int, int, bool]  # a value, one of the forms above, and whether it is direct
@@ -181,7 +183,8 @@ class Problem:
 
     def _time(self, node: ENode) -> float:
         strided = any(self._egraph.strided[arg] for arg in node.args)
-        return self._model.own(node.op, self._egraph.types(node.args), node.attrs, node.type, strided)
+        time = self._model.own(node.op, self._egraph.types(node.args), node.attrs, node.type, strided)
+        return _MARGIN_OF_A_GUARD * self._model.checked(node.op, node.type, time) if node.is_regrouped else time
 
     def _is_trusted(self, node: ENode) -> bool:
         """Whether a node does just the work of one that the user wrote, so that no prediction is involved."""

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from egraph_xla.costs.model import CostModel
 from egraph_xla.ir.graph import Graph
-from egraph_xla.ir.types import Number
 from egraph_xla.language.expressions import Bindings
-from egraph_xla.language.rules import Guard, Relation, Rule
+from egraph_xla.language.rules import Guard, Rule
 from egraph_xla.language.schedule import Phase
-from egraph_xla.language.terms import Reject, Term, splat
+from egraph_xla.language.terms import Reject, Term
 from egraph_xla.ops import ShapeError
+from egraph_xla.search.saturation.claims import Claim, claims_of
 from egraph_xla.search.saturation.egraph import EGraph, ENode, Fact, Row
 from egraph_xla.search.saturation.engine import Match
 from egraph_xla.search.saturation.pruning import Pruner
@@ -65,14 +65,6 @@ def summed(records: Sequence[RuleRecord]) -> RuleRecord:
         failed_guards=sum((own.failed_guards for own in records), Counter()),
         fault=max(own.fault for own in records),
     )
-
-
-class Claim(NamedTuple):
-    """What one action of a rule said: that two terms are equal, or that a fact holds of its arguments."""
-
-    rule: Rule
-    relation: Relation | None
-    arguments: tuple[Any, ...]
 
 
 Observer = Callable[[Claim, tuple[ENode, ...], EGraph], None]  # also given the nodes that matched
@@ -188,10 +180,8 @@ class Applier:
     def _act(self, rule: Rule, record: RuleRecord, bindings: Bindings, causes: tuple[ENode, ...]) -> None:
         if rule.fan_out is not None and self._fan_outs[rule, causes[-1]] >= rule.fan_out:
             return
-        claims: list[Claim] = []
         try:
-            for relation, arguments in rule.actions:
-                claims += _claims(rule, relation, [argument(bindings) for argument in arguments])
+            claims = claims_of(rule, bindings, causes)
         except Reject:
             record.failed_guards["a helper on the right-hand side"] += 1
             return
@@ -215,12 +205,13 @@ class Applier:
 
     def _commit(self, claim: Claim, causes: tuple[ENode, ...]) -> bool:
         """Returns whether a new fact was stored."""
-        egraph, (rule, relation, arguments) = self.egraph, claim
+        egraph, (rule, relation, arguments, regroups) = self.egraph, claim
         if relation:
             classes = tuple([egraph.add_term(term, rule, causes) for term in arguments[: relation.terms]])
             return egraph.add_fact(Fact(relation, classes, arguments[relation.terms :]), rule, causes)
         left = egraph.add_term(arguments[0], rule, causes)
-        if egraph.union(left, egraph.add_term(arguments[1], rule, causes, into=left)):
+        regroups |= any(cause.is_regrouped for cause in causes)
+        if egraph.union(left, egraph.add_term(arguments[1], rule, causes, left, regroups)):
             causes[0].rewritten_by.append(rule)
         return False
 
@@ -235,17 +226,3 @@ def _hold(guards: Sequence[Guard], bindings: Bindings, refusals: Counter[str]) -
         refusals[guard.text] += 1
         return False
     return True
-
-
-def _claims(rule: Rule, relation: Relation | None, arguments: list[Any]) -> list[Claim]:
-    if relation:
-        if not all(isinstance(argument, Term) for argument in arguments[: relation.terms]):
-            raise ShapeError(f"`{relation.name}` was given something other than a term")
-        return [Claim(rule, relation, tuple(arguments))]
-    claims = []
-    for left, right in zip(*arguments, strict=True) if isinstance(arguments[0], tuple) else [arguments]:
-        right = splat(right, left.type) if isinstance(right, Number) else right
-        if right.type != left.type:
-            raise ShapeError(f"it changes the shape or type of a value, from {left.type} to {right.type}")
-        claims.append(Claim(rule, None, (left, right)))
-    return claims

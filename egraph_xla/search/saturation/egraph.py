@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from egraph_xla.costs.fusion import is_strided
+from egraph_xla.ir.dtypes import is_inexact
 from egraph_xla.ir.graph import STRUCTURAL, Graph
 from egraph_xla.ir.types import TensorType
 from egraph_xla.language.rules import Relation, Rule
@@ -32,9 +33,15 @@ class ENode:
     rule: Rule | None = None  # None for a node of the input
     causes: tuple["ENode", ...] = ()  # the nodes that the rule matched
     fact: Fact | None = None  # a node without an op only records where this came from
+    is_regrouped: bool = False  # it belongs to a form that is right only if its check of accuracy holds
     subsumed_up_to: int = -1  # the last layer of rules that no longer match it
     is_forced_out: bool = False  # a rule with `:force` has replaced it
     rewritten_by: list[Rule] = field(default_factory=list)
+
+
+def _operator(node: ENode) -> str | tuple[str, int]:
+    """A regrouped node equals only those of its own site. The same op elsewhere would go without the check."""
+    return (node.op, node.anchor) if node.is_regrouped else node.op
 
 
 def lineage(nodes: Iterable[ENode]) -> list[Rule]:
@@ -100,18 +107,21 @@ class EGraph:
             self.engine.add_union(a, b)
         return changed
 
-    def add_term(self, term: Term, rule: Rule, causes: tuple[ENode, ...], into: int = -1) -> int:
+    def add_term(
+        self, term: Term, rule: Rule, causes: tuple[ENode, ...], into: int = -1, is_regrouped: bool = False
+    ) -> int:
         """The class of `term`. If its root is new, it joins the class `into` when one is given."""
         if not term.op:
             return self.find(term.id)
         classes: dict[Term, int] = {}
         for part in term.new_parts(set()):
             args = tuple([self.find(classes.get(arg, arg.id)) for arg in part.args])
-            known = self._known.get((part.op, args, part.attrs))
-            if known is None:
-                home = into if part is term else -1
-                known = self._add(ENode(part.op, args, part.attrs, part.type, home, causes[0].anchor, rule, causes))
-            classes[part] = known
+            node = ENode(
+                part.op, args, part.attrs, part.type, into if part is term else -1, causes[0].anchor, rule, causes
+            )
+            node.is_regrouped = is_regrouped and bool(args) and is_inexact(part.type.dtype)
+            known = self._known.get((_operator(node), args, part.attrs))
+            classes[part] = self._add(node) if known is None else known
         return self.find(classes[term])
 
     def add_fact(self, fact: Fact, rule: Rule, causes: tuple[ENode, ...]) -> bool:
@@ -133,9 +143,9 @@ class EGraph:
         # Rules never see an empty tensor, so none needs a guard against one.
         visible = node.eclass not in self._empty and self._empty.isdisjoint(node.args)
         for args, attrs in spellings(node.op, node.args, node.attrs):
-            self._known.setdefault((node.op, args, attrs), node.eclass)
+            self._known.setdefault((_operator(node), args, attrs), node.eclass)
             if args and self.engine:
-                self.engine.add_application(node.eclass, (node.op, attrs), args)
+                self.engine.add_application(node.eclass, (_operator(node), attrs), args)
         for table, args, attrs in rows_of(node.op, node.args, node.attrs) if visible else ():
             self._add_row(table, Row(node, (node.eclass, *args), attrs))
         return node.eclass
@@ -167,5 +177,5 @@ class EGraph:
         found: dict[int, dict[tuple[Any, ...], ENode]] = {}
         for node in self.nodes:
             node.eclass, node.args = self.find(node.eclass), tuple([self.find(arg) for arg in node.args])
-            found.setdefault(node.eclass, {}).setdefault((node.op, node.args, node.attrs), node)
+            found.setdefault(node.eclass, {}).setdefault((_operator(node), node.args, node.attrs), node)
         return {eclass: list(nodes.values()) for eclass, nodes in found.items()}

@@ -1,0 +1,45 @@
+"""Products with a mask, as the selects that XLA makes of them.
+
+Under `jax.jit`, `x * mask` hides a NaN in `x`, and programs rely on that. It does so only while the product stands
+beside the mask's conversion, which any rewrite might move.
+"""
+
+from collections.abc import Sequence
+
+from egraph_xla.ir import einsum
+from egraph_xla.ir.dtypes import is_inexact
+from egraph_xla.ir.graph import Graph, Node, behind
+from egraph_xla.ops import Trait, ops_with
+from egraph_xla.restructuring.editor import Editor
+
+_LAYOUTS = ops_with(Trait.LAYOUT)
+
+
+def with_masks_as_selects(graph: Graph) -> Graph:
+    sides = [_side_of_mask(graph.nodes, node) for node in graph.nodes]
+    if all(side is None for side in sides):
+        return graph
+    editor, moved = Editor(graph.scopes), list[int]()
+    for node, side in zip(graph.nodes, sides, strict=True):
+        args, editor.origin = [moved[arg] for arg in node.args], node.origin
+        if side is not None:
+            x = args[1 - side]
+            args[1 - side] = editor.make("Select", [_pred(editor, args[side]), x, editor.splat(0, editor.type_of(x))])
+        is_replaced = side is not None and node.op == "Multiply"
+        moved.append(args[1 - (side or 0)] if is_replaced else editor.add(node._replace(args=tuple(args))))
+    return editor.finished(graph, moved)
+
+
+def _side_of_mask(nodes: Sequence[Node], node: Node) -> int | None:
+    # XLA makes a product and a sum of a dot whose operands have the same axes.
+    is_product = node.op == "Multiply" or (node.op == "DotGeneral" and len({*einsum.parse(node.attrs[0])[:2]}) == 1)
+    for side in (1, 0) if is_product and is_inexact(node.type.dtype) else ():
+        source = nodes[behind(nodes, node.args[side], _LAYOUTS)]
+        if source.op == "Convert" and nodes[source.args[0]].type.dtype == "pred":
+            return side
+    return None
+
+
+def _pred(editor: Editor, mask: int) -> int:
+    node = editor.nodes[mask]
+    return node.args[0] if node.op == "Convert" else editor.make(node.op, [_pred(editor, node.args[0])], *node.attrs)
