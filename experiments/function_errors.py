@@ -24,7 +24,7 @@ from egraph_xla.lowering.runtime import Executable, device_for, to_device
 from egraph_xla.measuring.timing import Terms, duel
 
 ALLOWED = 4.0  # ulp
-_CHUNK, _PIECES = 1 << 20, 49
+CHUNK, _PIECES = 1 << 20, 49
 _SPECIAL = [0.0, 0.5, 1.0, 2.0, 3.0, 1e-30, 1e30, np.inf, np.nan]
 _TERMS = Terms(bar=1.0, turn_seconds=0.02, rounds=21, seconds=2.0)
 
@@ -54,29 +54,29 @@ def _erf_inv(x: Array) -> Array:
 
 def _nudged(random: Random, centres: Array, dtype: str) -> Array:
     """From none to very many places off."""
-    places = np.floor(2 ** random.uniform(-1, np.finfo(dtype).nmant, _CHUNK)) * random.choice([-1, 1], _CHUNK)
+    places = np.floor(2 ** random.uniform(-1, np.finfo(dtype).nmant, CHUNK)) * random.choice([-1, 1], CHUNK)
     return np.asarray(centres * (1 + places * np.finfo(dtype).eps / 2))
 
 
 def _near_half_turns(random: Random, dtype: str) -> list[Array]:
-    quarters = np.floor(2 ** random.uniform(0, 19.2, _CHUNK)).astype(np.longdouble)
+    quarters = np.floor(2 ** random.uniform(0, 19.2, CHUNK)).astype(np.longdouble)
     return [_nudged(random, quarters * np.arctan(np.longdouble(1)) * 2, dtype)]
 
 
 def _near(*centres: float) -> Callable[[Random, str], list[Array]]:
-    return lambda random, dtype: [_nudged(random, random.choice(centres, _CHUNK), dtype)]
+    return lambda random, dtype: [_nudged(random, random.choice(centres, CHUNK), dtype)]
 
 
 def _with_results_in_range(random: Random, dtype: str) -> list[Array]:
     """Bases near 1 and near the ends of the mantissa's range, with exponents that reach to overflow."""
-    x = _nudged(random, random.choice([1, 1, 2**0.5, 0.5**0.5, -1.3, 1e20], _CHUNK), dtype).astype(dtype)
-    y = random.uniform(-1.02, 1.02, _CHUNK) * np.log(np.finfo(dtype).max) / np.log(abs(x))
+    x = _nudged(random, random.choice([1, 1, 2**0.5, 0.5**0.5, -1.3, 1e20], CHUNK), dtype).astype(dtype)
+    y = random.uniform(-1.02, 1.02, CHUNK) * np.log(np.finfo(dtype).max) / np.log(abs(x))
     return [x, np.where(x < 0, np.round(y), y)]
 
 
 def _near_the_seams(random: Random, dtype: str) -> list[Array]:
-    x = 2 ** random.uniform(np.finfo(dtype).minexp, np.finfo(dtype).maxexp, _CHUNK) * random.choice([-1, 1], _CHUNK)
-    return [_nudged(random, x * random.choice([0.5, 1, 2, -0.5], _CHUNK), dtype), x]
+    x = 2 ** random.uniform(np.finfo(dtype).minexp, np.finfo(dtype).maxexp, CHUNK) * random.choice([-1, 1], CHUNK)
+    return [_nudged(random, x * random.choice([0.5, 1, 2, -0.5], CHUNK), dtype), x]
 
 
 class Function(NamedTuple):
@@ -102,7 +102,7 @@ FUNCTIONS = {
 
 
 def _usual(function: Function, random: Random) -> list[Array]:
-    return [random.uniform(*own, _CHUNK) for own in function.usual]
+    return [random.uniform(*own, CHUNK) for own in function.usual]
 
 
 def samples(function: Function, dtype: str, chunks: int) -> Iterator[list[Array]]:
@@ -110,17 +110,17 @@ def samples(function: Function, dtype: str, chunks: int) -> Iterator[list[Array]
     random, count = np.random.default_rng(0), len(function.usual)
     limits = np.finfo(dtype)
     special = [sign * own for own in [*_SPECIAL, float(limits.max), float(limits.tiny)] for sign in (1, -1)]
-    yield [np.resize(own, _CHUNK) for own in zip(*itertools.product(special, repeat=count), strict=True)]
+    yield [np.resize(own, CHUNK) for own in zip(*itertools.product(special, repeat=count), strict=True)]
     for chunk in range(chunks):
         if chunk % 4 == 0:
-            yield [np.frombuffer(random.bytes(_CHUNK * limits.bits // 8), dtype) for _ in range(count)]
+            yield [np.frombuffer(random.bytes(CHUNK * limits.bits // 8), dtype) for _ in range(count)]
         else:
             yield _usual(function, random) if chunk % 4 == 3 else function.hard(random, dtype)
 
 
 def every_value() -> Iterator[list[Array]]:
-    for start in range(0, 1 << 32, _CHUNK):
-        yield [(np.arange(_CHUNK, dtype=np.uint32) + np.uint32(start)).view(np.float32)]
+    for start in range(0, 1 << 32, CHUNK):
+        yield [(np.arange(CHUNK, dtype=np.uint32) + np.uint32(start)).view(np.float32)]
 
 
 def _flushed(x: Array, dtype: str) -> Array:
@@ -140,7 +140,7 @@ def errors(found: Array, truth: Array) -> Array:
 def compiled(function: Function, dtype: str) -> tuple[Executable, Executable] | None:
     """XLA's own form, and the vector form whatever it costs. None if JAX has written the function out already."""
     with jax.enable_x64(), tempfile.TemporaryDirectory() as folder:
-        lowered = jax.jit(function.in_jax).lower(*[jax.ShapeDtypeStruct((_CHUNK,), dtype)] * len(function.usual))
+        lowered = jax.jit(function.in_jax).lower(*[jax.ShapeDtypeStruct((CHUNK,), dtype)] * len(function.usual))
         costs = Path(folder, "costs.json")
         prices = dict.fromkeys(("library_call", "sine", "wide_logarithm"), 1e3)
         costs.write_text(json.dumps({"format": 1, "nanoseconds": prices}))

@@ -27,7 +27,7 @@ def chain(a, b, v):
     return a @ b @ v
 
 
-CHAIN = (normal(96, 96), normal(96, 96), normal(96))
+CHAIN = (normal(256, 256), normal(256, 256), normal(256))
 
 
 def lower(function, *args):
@@ -41,6 +41,11 @@ def run(module, *args, backend="cpu"):
 
 def ops(text):
     return Counter(re.findall(r"\b(?:stablehlo|chlo)\.([a-z_0-9]+)", text))
+
+
+def fast_path(text):
+    """A module without the branches that run only where a check fails."""
+    return re.sub(r'"stablehlo.case"(?:(?!stablehlo.case).)*?}, {\s*stablehlo.return', "", text, flags=re.DOTALL)
 
 
 def used_rules(*reports):

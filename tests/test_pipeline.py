@@ -15,6 +15,7 @@ from tests.support import (
     CHAIN,
     chain,
     command,
+    fast_path,
     lower,
     normal,
     ops,
@@ -44,7 +45,7 @@ def test_a_loop_body_is_optimized():
         *CHAIN,
         tolerance=1e-2,
     )
-    assert "(tensor<96x96xf32>, tensor<96x96xf32>) -> tensor<96x96xf32>" not in result.stablehlo
+    assert "(tensor<256x256xf32>, tensor<256x256xf32>) -> tensor<256x256xf32>" not in fast_path(result.stablehlo)
 
 
 def test_invariant_work_leaves_the_loop():
@@ -77,7 +78,7 @@ def test_nested_control_flow_with_a_gradient():
     def nested(a, b, v):
         def step(carry, x):
             inner = lax.cond(
-                x > 0, lambda: jnp.tanh(a @ b @ carry / 96), lambda: lax.fori_loop(0, 2, lambda i, c: c * x + i, carry)
+                x > 0, lambda: jnp.tanh(a @ b @ carry / 256), lambda: lax.fori_loop(0, 2, lambda i, c: c * x + i, carry)
             )
             return inner, inner.sum()
 
@@ -89,7 +90,7 @@ def test_nested_control_flow_with_a_gradient():
 def test_unmodelled_ops_pass_through():
     def mixed(a, b, v):
         w = a @ b @ v
-        factor = jnp.linalg.cholesky(a @ a.T + 96 * jnp.eye(96))
+        factor = jnp.linalg.cholesky(a @ a.T + 256 * jnp.eye(256))
         return (
             jnp.fft.rfft(w),
             lax.top_k(w, 3),
@@ -177,5 +178,5 @@ def test_a_mask_stays_in_the_loop_beside_its_product():
     def function(mask, x):
         return lax.fori_loop(0, 3, lambda _, x: jnp.sin(mask.astype(x.dtype) * x), x)
 
-    text = optimized(function, normal(64) > 0, normal(64)).stablehlo
+    text = optimized(function, normal(64) > 0, normal(64), numerics="exact").stablehlo
     assert text.index("stablehlo.while") < text.index("stablehlo.convert")

@@ -66,7 +66,8 @@ def prelude() -> RuleFile:
 
 
 @cache
-def _retired() -> dict[str, Definition]:
+def retired() -> dict[str, Definition]:
+    """The functions that only the rule files of earlier releases call."""
     file = sound(RuleFile(_MIGRATIONS, definitions=dict(prelude().definitions)).read(_read(_MIGRATIONS)))
     return {name: own for name, own in file.definitions.items() if name not in prelude().definitions}
 
@@ -74,7 +75,7 @@ def _retired() -> dict[str, Definition]:
 @lru_cache(maxsize=256)
 def compile_file(source: RuleText, make_compiler: Callable[..., Compiler] = Compiler) -> RuleFile:
     layer = 0 if BUILT_IN in source.path.resolve().parents else 1
-    definitions = prelude().definitions | (_retired() if layer else {})
+    definitions = prelude().definitions | (retired() if layer else {})
     file = RuleFile(source.path, source.tier, layer, definitions, dict(prelude().relations))
     file.make_compiler = make_compiler
     file.read(source.text)
@@ -83,7 +84,7 @@ def compile_file(source: RuleText, make_compiler: Callable[..., Compiler] = Comp
 
 
 def _migrated(rule: Rule, file: RuleFile) -> Rule:
-    calls_retired = any(own.source in sources_of(rule, file) for own in _retired().values())
+    calls_retired = any(own.source in sources_of(rule, file) for own in retired().values())
     return replace(rule, check=lambda _: ACCURACY) if calls_retired and not (rule.check or rule.states_facts) else rule
 
 

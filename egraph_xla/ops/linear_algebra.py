@@ -20,7 +20,7 @@ from egraph_xla.ops.libraries import (
 )
 from egraph_xla.ops.record import OPS, Op, Trait, define, require
 from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Unmodelled, Use, Value, need
-from egraph_xla.ops.work import Work, lanes
+from egraph_xla.ops.work import VECTOR, Work, lanes
 
 TRIANGLES = ("lower", "upper", "unit lower", "unit upper")
 
@@ -39,6 +39,12 @@ def _library_work(a: TensorType, multiply_adds: float, moved: TensorType, calls:
         "solver_multiply_add": lanes(a) * multiply_adds * (2 if a.dtype.startswith("c") else 1),
         "transposed": 2 * moved.size * (moved.shape[-1] > 1),
     }
+
+
+def _solving_work(a: TensorType, multiply_adds: float, b: TensorType, calls: int = 1) -> Work:
+    """A solve only reads its matrix, and long rows in vectors."""
+    work = _library_work(a, multiply_adds, b, calls)
+    return work | {"solver_element": work["solver_element"] * min(1, max(1 / VECTOR, VECTOR / max(1, a.shape[-1])))}
 
 
 def _well_conditioned(draw: Draw, dtype: str, shape: tuple[int, ...]) -> Any:
@@ -209,7 +215,7 @@ class TriangularSolve(_InALibrary):
         return _substituted(a, b.swapaxes(-1, -2), triangle, not transposed).swapaxes(-1, -2)
 
     def work(self, result: TensorType, a: TensorType, b: TensorType, *_: Any) -> Work:
-        return _library_work(a, b.size / max(1, a.size) * a.shape[-1] / 2, b)
+        return _solving_work(a, b.size / max(1, a.size) * a.shape[-1] / 2, b)
 
     def flops(self, result: TensorType, a: TensorType, *_: Any) -> int:
         return result.size * a.shape[-1]
@@ -270,7 +276,7 @@ class LuSolve(_InALibrary):
         return _substituted(factors, _substituted(factors, b, "unit lower", False), "upper", False)
 
     def work(self, result: TensorType, factors: TensorType, order: TensorType, b: TensorType, *_: Any) -> Work:
-        return _library_work(factors, b.shape[-1], b, calls=2) | {"looked_up": order.size}
+        return _solving_work(factors, b.shape[-1], b, calls=2) | {"looked_up": order.size}
 
     def flops(self, result: TensorType, factors: TensorType, *_: Any) -> int:
         return 2 * result.size * factors.shape[-1]

@@ -42,6 +42,8 @@ def prove(rule: Rule, file: RuleFile, tier: str) -> Status:
 
 
 def _beyond_reach(rule: Rule) -> str:
+    if rule.check:
+        return "it holds only where its check does"
     nodes = [atom for atom in rule.atoms if op_of(atom)]
     if others := sorted({op_of(atom) for atom in nodes} - MODELLED):
         return "it matches constants of any contents" if others == ["Constant"] else f"{others[0]} is not modelled"

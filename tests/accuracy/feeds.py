@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from egraph_xla.checking import values
+from egraph_xla.ir.types import TensorType
+
 # Planck's constant, the electron's mass and charge, G, the speed of light, Avogadro's number and the sun's mass,
 # then the reciprocals of a galaxy's radius and of its square, and a number density.
 SI = (6.6e-34, 9.1e-31, 1.6e-19, 6.7e-11, 3e8, 6e23, 2e30, 4e-21, 1e-22, 2.5e19, 1.0)
@@ -49,6 +52,34 @@ def near_a_null_space(shapes, random):
     null = np.linalg.svd(a.astype(float), full_matrices=False)[0][:, -1]
     x = random.normal(size=(rows, 1)) * null + 1e-4 * random.normal(size=(rows, depth))
     return [x.astype(np.float32), a, *positive(shapes[2:], random)]
+
+
+def _in_roles(style, shapes, random):
+    return values.draw([TensorType("f32", shape) for shape in shapes], style, random)
+
+
+def with_offsets(shapes, random):
+    """Readings of a clock, and contrasts that take their differences."""
+    return _in_roles("cancelling", shapes, random)
+
+
+def with_fill_values(shapes, random):
+    """Huge values and infinities, beside traces and the zeros that mask them."""
+    return _in_roles("filled", shapes, random)
+
+
+def with_fill_values_in_the_first(shapes, random):
+    """An infinite kernel is left out: the specification has it meet the padding and give NaN, and XLA does not."""
+    return [*with_fill_values(shapes[:1], random), *positive(shapes[1:], random)]
+
+
+def with_a_row_in_other_units(shapes, random):
+    return _in_roles("uneven", shapes, random)
+
+
+# Each draw gives every argument another magnitude or role.
+HARD = (physical, with_offsets, with_fill_values, with_a_row_in_other_units)
+DRAWN_OFTEN = (*HARD, with_fill_values_in_the_first)
 
 
 def of_any_exponent(shapes, random):

@@ -20,12 +20,12 @@ _AS_WRITTEN = {"xla_disable_hlo_passes": "algsimp", "xla_allow_excess_precision"
 
 class Size(NamedTuple):
     axes: dict
-    physical_draws: int
+    draws: int
     mixtures: int
 
 
-FULL = Size({"L": 2_000_000, "P": 200_003, "M": 512}, physical_draws=60, mixtures=6)
-QUICK = Size({"L": 200_000, "P": 50_021, "M": 64}, physical_draws=12, mixtures=0)
+FULL = Size({"L": 2_000_000, "P": 200_003, "M": 512}, draws=60, mixtures=6)
+QUICK = Size({"L": 200_000, "P": 50_021, "M": 64}, draws=12, mixtures=0)
 
 
 class Verdict(NamedTuple):
@@ -47,7 +47,7 @@ def judge(name, size, seed=0, **options):
     plain, ours = Executable(source.as_text(), device), {text: Executable(text, device) for text in forms}
     faults, ratios, oracle = {}, [], _oracle(program.function, source)
     for feed in program.feeds:
-        for _ in range(size.physical_draws if feed is feeds.physical else 1):
+        for _ in range(size.draws if feed in feeds.DRAWN_OFTEN else 1):
             arrays = feed(shapes, random)
             arguments = to_device(arrays, device)
             theirs, truths = plain.results(arguments), oracle(arrays)
@@ -84,6 +84,8 @@ def compare(truth, theirs, ours):
         # Where `jax.jit` decides wrongly at all, which elements it misses is a matter of the last bit.
         their_misses, our_misses = (theirs != truth).sum(), (ours != truth).sum()
         return f"{our_misses} wrong decisions against {their_misses}" if our_misses > 2 * their_misses else "", 1.0
+    if (lost := np.isinf(truth) & (theirs == truth) & np.isnan(ours)).any():
+        return f"{lost.sum()} new NaN", 1.0
     # An element beyond the range of f32, or one that `jax.jit` loses too, has no right value to keep.
     in_reach = np.isfinite(theirs) & np.isfinite(truth) & ((abs(truth) > _SMALLEST / _EPSILON) | (truth == 0))
     truth, theirs, ours = (np.asarray(x, float)[in_reach] for x in (truth, theirs, ours))
@@ -93,8 +95,10 @@ def compare(truth, theirs, ours):
     ):
         if new.any():
             return f"{new.sum()} new {kind}", 1.0
-    if not truth.any() or not np.isfinite(ours).all():
+    if not np.isfinite(ours).all():
         return "", 1.0
+    if not truth.any():
+        return "" if theirs.any() or not ours.any() else "a lost zero", 1.0
     # An element that is small because its terms cancel is judged against a typical one.
     scale = np.maximum(abs(truth), np.median(abs(truth[truth != 0])))
     their_error, our_error = ((abs(x - truth) / scale).max() for x in (theirs, ours))

@@ -83,6 +83,7 @@ PRODUCTS = {
     "constant factor": (lambda x, w: (x * 0.125) @ w, "M,M M,4"),
     "two factors": (lambda x, a, b: x * a[:, None] * b[:, None], "M,M M M"),
     "factor and constant": (lambda x, a: x * a[:, None] * 0.3, "M,M M"),
+    "factor and mask": (lambda x, a: x * a[:, None] * (a > 0).astype(x.dtype)[:, None], "M,M M"),
     "two divisors": (lambda x, r: x / r[:, None] / r[:, None], "M,M M"),
     "share of each row": (lambda x, s: (x / s[:, None]).sum(1), "M,M M"),
     "outer product": (lambda a, b, y: (a[:, None] * b) @ y, "M M M,4"),
@@ -102,6 +103,9 @@ PRODUCTS = {
     "identity for each": (lambda x: (jnp.eye(9, dtype=x.dtype) * x).sum(2), "M,9,9"),
     "transposed identities": (lambda x: (jnp.eye(9, dtype=x.dtype) * x[:, :1]).transpose(1, 0, 2).sum(2), "M,9,9"),
     "copies": (lambda x: jnp.broadcast_to(x, (1000, *x.shape)).sum(0), "M"),
+    "weighted copies": (lambda s, w: jnp.broadcast_to(s[:, None], (len(s), len(w))) @ w, "M M,4"),
+    "sums of pairs": (lambda x, c: (x * c).sum(2).sum(0), "M,M,2 2"),
+    "masked sum": (lambda x, y: (x * (x < 1e30) * y).sum(1), "M,M M,M"),
     "scanned chain": (scanned, "5,8,M M,M M"),
 }
 GUARDS = {
@@ -189,6 +193,7 @@ SYSTEMS = {
     "solution times a vector": (lambda a, b, v: solve(dominant(a), b) @ v, "M,M M,9 9"),
     "triangle from the right": (lambda a, b, v: v @ lax.linalg.triangular_solve(dominant(a), b), "9,9 M,9 M"),
     "both ways": (lambda a, v: (solve(m := dominant(a), v), solve(m.T, v)), "6,6 6"),
+    "increments": (lambda a, b, v: (solve(jnp.tril(a * 0 + 1), b) @ v)[1:], "9,9 9,M M"),
     "triangular system": (lambda a, v: solve(jnp.triu(dominant(a)), v), "M,M M"),
     "diagonal system": (
         lambda d, v: (solve(m := jnp.diag(abs(d)), v), lax.linalg.cholesky(m, symmetrize_input=False)),
@@ -198,6 +203,7 @@ SYSTEMS = {
     "determinants": (log_determinants, "4,4 5,5"),
     "small systems": (small_systems, "M,3,3 M,3,2"),
 }
+PIVOTS = {"both ways, in any units": (lambda a, v: (solve(a, v), solve(a.T, v)), "24,24 24")}
 STRUCTURED = {
     "differences": (lambda x: (jnp.eye(len(x), k=1, dtype=x.dtype) + 2 * jnp.eye(len(x), dtype=x.dtype)) @ x, "M,8"),
     "frames": (lambda x: lax.conv_general_dilated_patches(x, (8,), (4,), "SAME"), "2,1,M"),
@@ -219,13 +225,14 @@ STRUCTURED = {
 PROGRAMS = {
     name: Program(function, shapes, own_feeds)
     for family, own_feeds in (
-        (PRODUCTS, (feeds.signed, feeds.positive, feeds.with_empty_rows, feeds.physical)),
+        (PRODUCTS, (feeds.signed, feeds.positive, feeds.with_empty_rows, *feeds.HARD)),
         (GUARDS, (feeds.with_empty_rows,)),
         (LONG_SUMS, (feeds.positive, feeds.all_equal)),
         (SQUARES, (feeds.near_a_null_space,)),
         (DECISIONS, (feeds.on_bin_edges,)),
-        (SYSTEMS, (feeds.signed, feeds.positive, feeds.physical)),
-        (STRUCTURED, (feeds.signed, feeds.positive)),
+        (SYSTEMS, (feeds.signed, feeds.positive, *feeds.HARD)),
+        (STRUCTURED, (feeds.signed, feeds.positive, feeds.with_offsets, feeds.with_fill_values_in_the_first)),
+        (PIVOTS, (feeds.with_a_row_in_other_units,)),
         (TIES, (feeds.with_ties,)),
         (FUNCTIONS, (feeds.positive, feeds.of_any_exponent)),
     )

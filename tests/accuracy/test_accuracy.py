@@ -10,7 +10,15 @@ from tests.support import write_rule
 
 # Between them these reach every rule of the standard tier, and every kind of input.
 SLICE = (
-    *("low rank", "diagonal sum", "constant factor", "factor and constant", "kronecker", "clipped gradients"),
+    *(
+        "low rank",
+        "diagonal sum",
+        "constant factor",
+        "factor and mask",
+        "weighted copies",
+        "kronecker",
+        "clipped gradients",
+    ),
     *("shared operand", "repeated heads", "edges", "one element", "constant identity", "identity for each", "copies"),
     *("trace", "two reciprocals", "reciprocals on a diagonal", "weighted columns", "sum of sums", "histogram"),
     *("dilated gradient", "weighted norms", "bins of stacked widths", "rounding by a constant", "largest few"),

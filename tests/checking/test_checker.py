@@ -76,8 +76,16 @@ GUARDS = [
     ("exact/slices.egg", "concatenate-slices", "(= next (put starts axis (get limits axis)))"),
     ("exact/analyses.egg", "sign-of-square", " (is-float e)"),
     ("standard/contractions.egg", "factor-dots", "(has [Add Subtract] op) "),
-    ("standard/contractions.egg", "regroup-products", "(can-leave-sum x) (can-pair y) (can-pair z)"),
-    ("standard/scalar.egg", "half-power", "(non-negative x) "),
+    *(
+        ("standard/contractions.egg", name, ":check (is-accurate)")
+        for name in ("regroup-products", "sum-of-dot", "sum-merge", "dot-of-outer-product", "factor-dots")
+    ),
+    ("standard/contractions.egg", "dot-of-copies", ":check (check-of-moved-sum result xs ys out)"),
+    ("standard/contractions.egg", "move-factor-out", ":check (stays-finite result)"),
+    ("standard/scatters.egg", "scatter-of-dot", ":check (is-accurate)"),
+    ("standard/solves.egg", "dot-of-solve", ":check (is-accurate)"),
+    ("standard/solves.egg", "dot-of-triangular-solve", ":check (is-accurate)"),
+    ("standard/solves.egg", "solve-with-transpose", ":check (solves-system a result b (not transposed))"),
 ]
 FAST_RULES = ["expand-distances", "distribute-dot", "remainder-by-division", "log-of-exp", "product-of-exponentials"]
 

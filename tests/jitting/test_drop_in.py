@@ -20,7 +20,7 @@ from jax.experimental import checkify
 
 import egraph_xla
 from egraph_xla.mlir import xla
-from tests.support import CHAIN, assert_close, chain, normal, run, used_rules
+from tests.support import CHAIN, assert_close, chain, fast_path, normal, run, used_rules
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 jit = functools.partial(egraph_xla.jit, strict=True, tune=False)
@@ -63,7 +63,7 @@ def tracer_error(jit):
 def stacked_by_a_scan(jit):
     cell = jit(lambda h, x, w: jnp.tanh(h @ w + x))
     gradient = jax.grad(lambda w, xs: lax.scan(lambda h, x: (cell(h, x, w), None), xs[0], xs)[0].sum())
-    return "tensor<50x96x96xf32>" in jax.jit(gradient).lower(A, B[:50]).as_text()
+    return "tensor<50x256x256xf32>" in jax.jit(gradient).lower(A, B[:50]).as_text()
 
 
 def traces_of_many_wrappings(jit):
@@ -141,11 +141,11 @@ def test_each_wrapping_reports_on_its_own_program():
         return a @ b @ v
 
     found = []
-    for rows in (96, 96, 64):
+    for rows in (256, 256, 224):
         fast = jit(function)
         fast(A[:rows], B, V)
         found.append([(report.cached, report.changes[0].flops_before) for report in fast.reports])
-    assert found == [[(cached, 2 * rows * 96 * 97)] for cached, rows in ((False, 96), (True, 96), (False, 64))]
+    assert found == [[(cached, 2 * rows * 256 * 257)] for cached, rows in ((False, 256), (True, 256), (False, 224))]
 
 
 def test_it_may_be_assigned_to_jax_jit(monkeypatch):
@@ -156,7 +156,7 @@ def test_it_may_be_assigned_to_jax_jit(monkeypatch):
 @pytest.mark.parametrize("options", [{}, {"inline": True}])
 def test_a_function_that_is_gone_before_lowering_is_optimized(options):
     outer = jax.jit(lambda *args: jit(lambda a, b, v: a @ b @ v, **options)(*args) + 1)
-    assert "-> tensor<96x96xf32>" not in outer.lower(A, B, V).as_text()
+    assert "-> tensor<256x256xf32>" not in fast_path(outer.lower(A, B, V).as_text())
 
 
 def test_a_nested_function_is_optimized_once_with_its_caller():
@@ -171,7 +171,7 @@ def test_a_nested_function_keeps_its_stricter_tier():
     inner = jit(lambda a, b, v: a @ b @ v, numerics="exact")
     outer = jit(lambda a, b, v: inner(a, b, v) + b @ a @ v)
     text = outer.lower(A, B, V).as_text()
-    assert (text.count("-> tensor<96x96xf32>"), "egraph" in text) == (1, False)
+    assert (fast_path(text).count("-> tensor<256x256xf32>"), "egraph" in text) == (1, False)
     assert_close(outer(A, B, V), chain(A, B, V) + chain(B, A, V))
     assert [report.numerics for report in (*inner.reports, *outer.reports)] == ["exact", "standard"]
 

@@ -12,7 +12,7 @@ from jax import lax
 from jax.experimental import io_callback
 
 import egraph_xla
-from tests.support import CHAIN, assert_close, chain, normal, used_rules, write_rule
+from tests.support import CHAIN, assert_close, chain, fast_path, normal, used_rules, write_rule
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 jit = functools.partial(egraph_xla.jit, strict=True, tune=False)
@@ -84,7 +84,7 @@ def test_callbacks_run_once_each_and_in_order():
         fast = jit(noisy)
         assert_close(fast(A, B, V), np.sin(V))
         jax.effects_barrier()
-        assert [x for x in seen if isinstance(x, tuple)] == [(n, (96,)) for n in range(3)]
+        assert [x for x in seen if isinstance(x, tuple)] == [(n, (256,)) for n in range(3)]
         assert [x for x in seen if isinstance(x, int)] == [0, 1]
         assert_rewritten(fast)
 
@@ -147,7 +147,7 @@ def test_the_environment_switches_it_off(monkeypatch):
 
 
 def test_threads():
-    fast, sizes = jit(chain), [80, 88, 96, 96]
+    fast, sizes = jit(chain), [240, 248, 256, 256]
     cpu = jax.devices("cpu")[0]
     arguments = [jax.device_put((A[:n, :n], B[:n, :n], V[:n]), cpu) for n in sizes]
     with ThreadPoolExecutor(4) as pool:
@@ -157,7 +157,7 @@ def test_threads():
 
 def test_ahead_of_time():
     lowered = jit(chain).lower(A, B, V)
-    assert "-> tensor<96x96xf32>" not in lowered.as_text()
+    assert "-> tensor<256x256xf32>" not in fast_path(lowered.as_text())
     assert_close(lowered.compile()(A, B, V), chain(A, B, V))
 
 
@@ -174,7 +174,7 @@ def test_export(platform, target):
 def test_symbolic_shapes_pass_through():
     fast = jit(chain)
     exported = jax.export.export(fast, platforms=["cpu"])(
-        *jax.export.symbolic_args_specs((A, B, V), ("n, 96", None, None))
+        *jax.export.symbolic_args_specs((A, B, V), ("n, 256", None, None))
     )
     assert_close(exported.call(A[:5], B, V), chain(A[:5], B, V))
     assert "symbolic" in fast.reports[0].fallback
@@ -184,7 +184,7 @@ def test_a_failure_warns_once_and_the_program_runs():
     fast = egraph_xla.jit(chain, time_limit=1e-6)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for n in (96, 50):
+        for n in (256, 50):
             assert_close(fast(A[:n], B, V), chain(A[:n], B, V))
     assert ["time limit" in str(warning.message) for warning in caught] == [True]
     assert all(report.fallback for report in fast.reports)

@@ -15,7 +15,7 @@ from egraph_xla.language.library import RuleText, compile_file
 from egraph_xla.mlir import payloads, protobuf, xla
 from egraph_xla.readers import files
 from egraph_xla.readers.program import load
-from tests.support import CHAIN, ROOT, assert_close, chain, command, lower, ops, optimize, run, used_rules
+from tests.support import CHAIN, ROOT, assert_close, chain, command, fast_path, lower, ops, optimize, run, used_rules
 
 TEXT = lower(chain, *CHAIN).as_text()
 HLO = lower(chain, *CHAIN).as_text("hlo")
@@ -70,7 +70,7 @@ def test_every_format_is_recognised_by_content(tmp_path, kind):
 
 def test_optimized_hlo_with_layouts_and_bitcasts():
     def shuffled(a, b, v):
-        return jnp.tanh(a.reshape(8, 12, 96).transpose(2, 0, 1) + 1).reshape(96, 96).T @ b @ v, jnp.sort(v)
+        return jnp.tanh(a.reshape(8, 32, 256).transpose(2, 0, 1) + 1).reshape(256, 256).T @ b @ v, jnp.sort(v)
 
     text = jax.jit(shuffled).lower(*jax.device_put(CHAIN, jax.devices("cpu")[0])).compile().as_text()
     assert "fusion(" in text
@@ -164,7 +164,7 @@ def test_a_dump_folder_and_its_snapshot(tmp_path):
     )
     assert command("optimize", tmp_path / "dump", "-o", tmp_path / "out").returncode == 0
     (written,) = (tmp_path / "out").glob("*jit_chain.mlir")
-    assert "-> tensor<96x96xf32>" not in written.read_text()
+    assert "-> tensor<256x256xf32>" not in fast_path(written.read_text())
     assert_close(run(written.read_text(), *CHAIN), chain(*CHAIN))
     (snapshot,) = (tmp_path / "dump").glob("*jit_chain*snapshot*")
     assert [a.tobytes() for a in load(snapshot).arguments] == [a.tobytes() for a in CHAIN]
@@ -183,7 +183,7 @@ BROKEN = {
     "truncated gzip": (gzip.compress(TEXT.encode())[:-20], "gzip"),
     "truncated bytecode": (b"ML\xefR\x0dMLIR22\x00\x01", ""),
     "no function": (b"module {}", "no function"),
-    "ill typed": (TEXT.replace("-> tensor<96x96xf32>", "-> tensor<96x95xf32>").encode(), "line"),
+    "ill typed": (TEXT.replace("-> tensor<256x256xf32>", "-> tensor<256x255xf32>").encode(), "line"),
     "elided": (entry("ROOT c = f32[100] constant({...})"), "--xla_dump_large_constants"),
     "parameter gap": (entry("a = f32[] parameter(0)\nb = f32[] parameter(2)\nROOT c = f32[] add(a, b)"), ""),
     "not a tuple": (entry("a = f32[] parameter(0)\nROOT c = f32[] get-tuple-element(a), index=0"), ""),

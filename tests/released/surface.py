@@ -41,7 +41,7 @@ def surface():
     """For each topic, a list that a later release may only add to."""
     public = {name: getattr(egraph_xla, name) for name in egraph_xla.__all__}
     classes = [cls for cls in public.values() if inspect.isclass(cls)]
-    prelude = library.prelude()
+    defined = library.prelude().definitions | library.prelude().relations | library.retired()
     return {
         "names": list(public),
         **{f"arguments of {name}": _parameters(f) for name, f in public.items() if inspect.isfunction(f)},
@@ -54,10 +54,12 @@ def surface():
         **dict(_commands(make_parser(), "egraph-xla")),
         "rules": [rule.name for rule in library.all_rules()],
         "rule files": [f"{text.tier}/{text.path.name}" for text in library.built_in_texts()],
-        "constructors": [f"{op.name} {len(op.operands)} {len(op.attributes)}" for op in OPS.values()],
+        "constructors": [
+            f"{op.name} {len(op.operands)} {len(op.attributes)}" for op in OPS.values() if not op.is_internal
+        ],
         "functions": [
             *(f"{name} {len(_parameters(helper))}" for name, helper in HELPERS.items()),
-            *(f"{name} {len(own.parameters)}" for name, own in (prelude.definitions | prelude.relations).items()),
+            *(f"{name} {len(own.parameters)}" for name, own in defined.items()),
         ],
     }
 

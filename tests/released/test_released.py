@@ -1,6 +1,7 @@
 """Each release has a folder here with its surface, and with files as it wrote or read them."""
 
 import json
+import re
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -11,11 +12,12 @@ from egraph_xla.benchmarks.records import read_records
 from egraph_xla.costs.constants import read_constants
 from egraph_xla.search.settings import make_settings
 from tests.released.surface import surface
-from tests.support import CHAIN, chain, lower, normal, optimized, used_rules
+from tests.support import CHAIN, ROOT, chain, lower, normal, optimized, used_rules
 
 pytestmark = pytest.mark.parametrize(
     "release", [path.parent for path in Path(__file__).parent.glob("*/surface.json")], ids=lambda path: path.name
 )
+DELETED_RULES = set(re.findall(r"The rule `([\w-]+)` is gone", (ROOT / "CHANGELOG.md").read_text()))
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16"]
 
 
@@ -27,20 +29,22 @@ def recoded(path, encoding, folder):
 def test_nothing_has_left_the_surface(release):
     now = surface()
     for topic, then in json.loads((release / "surface.json").read_text()).items():
-        assert [item for item in then if item not in now[topic]] == [], topic
+        assert [item for item in then if item not in (*now[topic], *DELETED_RULES)] == [], topic
         positional = [item for item in then if "POSITIONAL" in item]
         assert now[topic][: len(positional)] == positional, topic
 
 
 def test_every_rule_and_rule_file_can_still_be_named(release):
     stored = json.loads((release / "surface.json").read_text())
+    stored["rules"] = [name for name in stored["rules"] if name not in DELETED_RULES]
     names = stored["rules"] + stored["rule files"]
     assert {rule.name for rule in make_settings(disable="*", enable=names).rules()} >= set(stored["rules"])
     assert {rule.name for rule in make_settings("fast", disable=names).rules()}.isdisjoint(stored["rules"])
 
 
 def test_its_rule_file_passes_the_checks(release):
-    assert [check.problems() for check in egraph_xla.rule_checks(release / "rules.egg")] == [[]] * 5
+    count = (release / "rules.egg").read_text().count(":name")
+    assert [check.problems() for check in egraph_xla.rule_checks(release / "rules.egg")] == [[]] * count
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)

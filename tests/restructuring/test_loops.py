@@ -19,7 +19,9 @@ RECURRENT = normal(4, 5), normal(6, 4, 5), normal(5, 5) / 3, normal(5, 5) / 3
 
 
 def ops_in_loops(graph):
-    return [node.op for node, scope in zip(graph.nodes, graph.node_scopes(), strict=True) if scope > 0]
+    """Those that run only where a check fails are left out."""
+    weights = graph.scope_weights()
+    return [node.op for node, scope in zip(graph.nodes, graph.node_scopes(), strict=True) if weights[scope] > 1]
 
 
 def recurrent(h, xs, w, u, reverse=False):
@@ -61,6 +63,24 @@ def test_weight_gradients_leave_where_sums_may_be_regrouped(numerics, dots):
     gradient = jax.grad(lambda *args: recurrent(*args)[1].sum(), (2, 3))
     found = checked(gradient, *RECURRENT, names=(BEFORE, AFTER), numerics=numerics)
     assert ops_in_loops(found.graph).count("DotGeneral") == dots
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(("dtype", "size"), [("f4", 1e4), ("f4", 1e30), ("f8", 1e15), ("f8", np.inf)])
+@pytest.mark.parametrize("product", [jnp.matmul, lambda x, y: (y.T @ x.T).T, lambda x, y: x[:, :1] * y[:1]])
+def test_a_running_balance_that_was_exact_stays_so(product, dtype, size, reverse):
+    def function(bought, sold, fee, price):
+        def step(net, own):
+            return net + product(own[0], own[3]) + product(own[1], own[3]) + product(own[2], own[3]), None
+
+        return lax.scan(step, jnp.zeros((4, 3), dtype), (bought, sold, fee, price), reverse=reverse)[0]
+
+    random = np.random.default_rng(0)
+    bought, fee, price = (2.0 ** random.integers(0, 4, shape) for shape in [(300, 4, 1), (300, 4, 1), (300, 1, 3)])
+    args = [own.astype(dtype) for own in (size * bought, -size * bought, fee, price)]
+    with jax.enable_x64():
+        found = checked(function, *args, names=(AFTER,), tolerance=0)
+    assert found.made
 
 
 def test_a_compensated_sum_keeps_its_order():

@@ -11,7 +11,7 @@ from jax import lax
 from egraph_xla.lowering.runtime import Executable
 from tests.support import CHAIN, chain, lower, normal, ops, optimize, optimized, run, used_rules
 
-A, B, V = normal(192, 192), normal(192, 192), normal(192)
+A, B, V = CHAIN
 INDICES = np.tile(np.array([-1, 600, 5, 599], np.int32), 32)
 
 
@@ -26,7 +26,10 @@ def flops(result):
     [
         (chain, (A, B, V)),
         (lambda v, a, b: v @ (a @ b @ a), (V, A, B)),
-        (lambda a, b, v: jnp.einsum("nij,nj->ni", a @ b, v), (normal(4, 96, 96), normal(4, 96, 96), normal(4, 96))),
+        (
+            lambda a, b, v: jnp.einsum("nij,nj->ni", a @ b, v),
+            (normal(4, 256, 256), normal(4, 256, 256), normal(4, 256)),
+        ),
         (lambda a, b: jnp.trace(a @ b), (A, B)),
         (lambda a, b: jnp.diag(a @ b), (A, B)),
         (lambda a, v: jnp.diag(v) @ a, (A, V)),
@@ -56,8 +59,8 @@ def test_a_regrouped_dot_keeps_its_precision():
 
 def test_a_dot_made_from_multiplies_has_the_highest_precision():
     result = optimized(lambda a, g: ((a[:, :, None] * g[:, None]) ** 2).sum(0), A, B)
-    assert ops(result.stablehlo)["dot_general"] == 1
-    assert "DEFAULT" not in result.stablehlo
+    (product,) = (line for line in result.stablehlo.splitlines() if "dot_general" in line and "f64" in line)
+    assert "DEFAULT" not in product
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpu"])
@@ -169,9 +172,9 @@ def test_sums_of_16_bit_floats_stay_in_f32(dtype, numerics):
 
 def test_work_sinks_below_a_broadcast():
     result = optimized(
-        lambda v: jnp.exp(jnp.broadcast_to(v, (64, 192)).astype(jnp.float16) * 2)[:9].max(0), V, tolerance=1e-3
+        lambda v: jnp.exp(jnp.broadcast_to(v, (64, 256)).astype(jnp.float16) * 2)[:9].max(0), V, tolerance=1e-3
     )
-    assert "64x192" not in result.stablehlo
+    assert "64x256" not in result.stablehlo
 
 
 def test_a_huge_splat_stays_symbolic():
@@ -224,7 +227,7 @@ def test_what_the_standard_tier_must_leave(function, args):
     assert optimize(lower(function, *args), strict=True).report.changes == []
 
 
-NODES, WEIGHTS = normal(50, 64), normal(64, 64)
+NODES, WEIGHTS = normal(50, 512), normal(512, 512)
 EDGES = np.resize(np.array([3, -1, 49, 7, 7, 80, -99, 0], np.int32), 2000)
 
 
@@ -243,7 +246,7 @@ def test_graph_networks_multiply_nodes_and_not_edges(function):
 
 
 def test_a_segment_that_gets_nothing_stays_zero_beside_a_nan():
-    rows, weights = normal(2000, 64), np.where(np.eye(64, dtype=bool), np.float32(np.nan), WEIGHTS)
+    rows, weights = normal(2000, 512), np.where(np.eye(512, dtype=bool), np.float32(np.nan), WEIGHTS)
     result = optimized(lambda x, w, i: jax.ops.segment_sum(x @ w, i, 50), rows, weights, EDGES)
     assert "scatter-of-dot" in used_rules(result.report)
 

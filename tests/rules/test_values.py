@@ -259,3 +259,41 @@ def test_a_convolution_with_negative_padding_crops(padding, spread):
     expected = lax.conv_general_dilated(cropped, w, (1, 1), "VALID")
     for form in forced_forms(lower(convolve, x, w), np.random.default_rng(0), mixtures=2):
         np.testing.assert_allclose(run(form, x, w)[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("numerics", ["exact", "standard"])
+@pytest.mark.parametrize("view", [lambda w: w, lambda w: w[::-1].reshape(64, 64).T.ravel()[::2] * 1])
+@pytest.mark.parametrize("dtype", ["f4", "i4"])
+def test_a_closed_over_divisor_divides_as_under_jax_jit(dtype, view, numerics):
+    w = RANDOM.uniform(1, 999, 4096).astype(dtype)
+    x = view(w).astype("f4")
+    function = lambda x: x / view(jnp.asarray(w))  # noqa: E731
+    assert not ((ours(function, x, numerics=numerics) != 1) & np.asarray(jax.jit(function)(x) == 1)).any()
+
+
+@pytest.mark.parametrize("numerics", ["exact", "standard"])
+@pytest.mark.parametrize("is_closed_over", [False, True])
+@pytest.mark.parametrize("use", [lambda x, mask: (x * mask).sum(1), lambda x, mask: x.ravel() @ mask.ravel()])
+def test_a_mask_hides_nan_wherever_it_does_under_jax_jit(use, is_closed_over, numerics):
+    ocean = RANDOM.random((180, 360)) < 0.7
+    x = np.where(ocean, np.float32(290), np.float32(np.nan))
+    function = lambda x, mask: use(x, jnp.asarray(ocean) if is_closed_over else mask)  # noqa: E731
+    expected = np.asarray(jax.jit(function)(x, ocean))
+    is_right = ~np.isnan(expected)
+    np.testing.assert_allclose(ours(function, x, ocean, numerics=numerics)[is_right], expected[is_right], rtol=1e-3)
+
+
+def test_functions_that_differ_only_in_what_they_close_over_do_not_share_a_program():
+    x = normal(4, 600)
+    for places in (np.arange(600)[::-1].copy(), np.arange(600) // 2):
+        np.testing.assert_array_equal(ours(lambda x, places=places: x[:, places], x), x[:, places])
+
+
+def test_an_infinity_under_the_only_tap_of_a_short_row_stays_infinite():
+    matrix = np.eye(32, dtype="f4")[RANDOM.permutation(32)]
+    matrix[0, :2], x = 1, np.ones((32, 64), "f4")
+    x[matrix[5].argmax()] = np.inf
+    source = lower(lambda x: matrix @ x, x)
+    forms = forced_forms(source, RANDOM, mixtures=0)
+    assert "dot-with-nonzeros" in set().union(*forms.values())
+    assert all(np.isinf(run(form, *xla.constants_of(source), x)[0][5]).all() for form in forms)

@@ -35,8 +35,8 @@ def forces(x):
 
 def recurrent(a, b, v):
     def step(x, _):
-        y = jnp.tanh(a @ b @ x / 96 + jnp.sin(jnp.concatenate([v, x]))[:96])
-        return lax.cond(y[0] > 0, lambda: (a.T @ b.T).T @ y / 96, lambda: y.T * 1), y[:3]
+        y = jnp.tanh(a @ b @ x / 256 + jnp.sin(jnp.concatenate([v, x]))[:256])
+        return lax.cond(y[0] > 0, lambda: (a.T @ b.T).T @ y / 256, lambda: y.T * 1), y[:3]
 
     return lax.scan(step, v, length=3)
 

@@ -11,7 +11,7 @@ from egraph_xla.search import job, repeats
 from tests.support import lower, normal, ops, optimized, used_rules
 
 LAYERS = 12
-WEIGHTS = [(normal(96, 96) / 10, normal(96, 96) / 10) for _ in range(LAYERS)]
+WEIGHTS = [(normal(256, 256) / 10, normal(256, 256) / 10) for _ in range(LAYERS)]
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def parts_of(function, *args):
 
 
 def test_each_copy_of_a_layer_gets_its_change(any_size):
-    args = WEIGHTS, normal(96), normal()
+    args = WEIGHTS, normal(256), normal()
     assert max(len(part.copies) for part in parts_of(network, *args)) >= LAYERS - 2
     report = optimized(network, *args).report
     assert sum("regroup-products" in change.rules for change in report.changes) == LAYERS
@@ -48,8 +48,8 @@ def test_layers_that_differ_in_a_constant_are_told_apart(any_size):
             x = x + jnp.tanh(a @ b @ x) * (at % 2)
         return x
 
-    assert [len(part.copies) <= LAYERS // 2 for part in parts_of(scaled, WEIGHTS, normal(96))] == [True] * 3
-    optimized(scaled, WEIGHTS, normal(96))
+    assert [len(part.copies) <= LAYERS // 2 for part in parts_of(scaled, WEIGHTS, normal(256))] == [True] * 3
+    optimized(scaled, WEIGHTS, normal(256))
 
 
 def test_a_gradient_and_the_loops_around_it_keep_their_values(any_size):
@@ -58,12 +58,12 @@ def test_a_gradient_and_the_loops_around_it_keep_their_values(any_size):
         value, gradient = jax.value_and_grad(lambda w: (network(w, x, 0.5) ** 2).sum())(weights)
         return gradient, lax.cond(value > 0, lambda: gradient[3][0].T.T, lambda: weights[0][0])
 
-    assert parts_of(train, WEIGHTS, normal(96))
-    optimized(train, WEIGHTS, normal(96), tolerance=1e-3)
+    assert parts_of(train, WEIGHTS, normal(256))
+    optimized(train, WEIGHTS, normal(256), tolerance=1e-3)
 
 
 def test_a_small_program_is_searched_whole():
-    assert parts_of(network, WEIGHTS, normal(96), normal()) == []
+    assert parts_of(network, WEIGHTS, normal(256), normal()) == []
 
 
 def test_a_fact_reaches_the_end_of_a_long_chain():

@@ -12,6 +12,7 @@ from functools import cache
 import numpy as np
 from networkx.utils import UnionFind
 
+from egraph_xla.costs.fusion import interface_bytes, peaks_of
 from egraph_xla.costs.model import CostModel, node_flops
 from egraph_xla.ir.graph import NO_ORIGIN, PARAMETER, ROOT, STRUCTURAL, Graph, Node, innermost
 from egraph_xla.language.helpers.builders import combine
@@ -152,7 +153,8 @@ class _Guard:
         given = sorted({arg for node in nodes.values() for arg in node.args if arg >= 0})
         graph = _alone(nodes, given, [new for new in patch.replaces.values() if new < 0], self._alignment)
         runs = [0.0] * len(given) + [weights[patch.scopes[number]] for number in nodes]
-        return np.array([model.node_times(graph), node_flops(graph)]) @ np.array(runs)
+        paging = model.paging(peaks_of(graph).in_order - interface_bytes(graph))  # wide copies are large
+        return np.array([np.dot(model.node_times(graph), runs) + paging, np.dot(node_flops(graph), runs)])
 
 
 def _alone(nodes: dict[int, Node], given: Sequence[int], results: Sequence[int], alignment: Alignment) -> Graph:
