@@ -13,6 +13,7 @@ from typing import NamedTuple
 from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import DTYPES, float_info, is_inexact, real_part
 from egraph_xla.language.helpers.builders import arrange, broadcast, combine, convert, reduce_, reorder, reshape, widen
+from egraph_xla.language.helpers.known import as_constant
 from egraph_xla.language.terms import Term, make
 from egraph_xla.ops import OPS, Trait, ops_with
 
@@ -24,6 +25,7 @@ _SPARE_IN_F64 = 2.0**28
 # f64 has nothing wider. A whole result may lose this factor, and a part of it what chance gives once in so many calls.
 _SAME_ORDER, _CALLS = 16, 256
 _ALMOST_ZERO = 2.0**12  # times the smallest normal f64: an error that results near underflow have anyway
+_MOST_WRITTEN_OUT = 4096  # weights; more would swell the module
 
 
 class _Carried(NamedTuple):
@@ -147,7 +149,9 @@ def _noise(shape: tuple[int, ...], seed: int) -> Term:
         bits = make("Multiply", bits, 0x9E3779B1)
         bits = make("Xor", bits, make("ShiftRightLogical", bits, 15))
     numbers = make("BitcastConvert", make("Or", make("And", bits, 0x807FFFFF), 0x3F800000), "f32")
-    return reshape(make("Materialize", numbers), shape)
+    return reshape(
+        as_constant(numbers) if numbers.type.size <= _MOST_WRITTEN_OUT else make("Materialize", numbers), shape
+    )
 
 
 def _is_accurate(value: Term, size: Term) -> Term:

@@ -15,7 +15,7 @@ def test_a_change_names_the_users_line_and_the_saving():
     line = chain.__code__.co_firstlineno + 1
     for function in (chain, jax.jit(chain), jit(chain)):
         text = str(egraph_xla.explain(function, *CHAIN))  # whether or not a timing lets the change be made
-        assert f"support.py:{line}: regroup a chain of products, 1.8 MFLOP to 37.5 kFLOP" in text
+        assert f"support.py:{line}: regroup a chain of products, 33.7 MFLOP to 661 kFLOP" in text
 
 
 def test_a_jitted_function_is_explained_with_its_own_options():

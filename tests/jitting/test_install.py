@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import egraph_xla
-from tests.support import assert_close, chain, jit, normal, used_rules
+from tests.support import assert_close, chain, fast_path, jit, normal, used_rules
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 install = functools.partial(egraph_xla.install, strict=True, tune=False)
@@ -15,7 +15,7 @@ LARGE = (normal(320, 320) / 16, normal(320, 320) / 16, normal(320))
 
 
 def is_regrouped(jitted):
-    return "-> tensor<320x320xf32>" not in jitted.lower(*LARGE).as_text()
+    return "-> tensor<320x320xf32>" not in fast_path(jitted.lower(*LARGE).as_text())
 
 
 def test_it_acts_only_while_installed_even_on_compiled_functions():

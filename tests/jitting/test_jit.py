@@ -122,7 +122,8 @@ TRANSFORMS = {
 @pytest.mark.parametrize("inside", [False, True])
 def test_transformations(name, inside):
     fast = jit(TRANSFORMS[name](loss) if inside else loss)
-    assert_close((fast if inside else TRANSFORMS[name](fast))(A, B, V), TRANSFORMS[name](jax.jit(loss))(A, B, V), 1e-3)
+    args = normal(512, 512) / 23, normal(512, 512) / 23, normal(512)
+    assert_close((fast if inside else TRANSFORMS[name](fast))(*args), TRANSFORMS[name](jax.jit(loss))(*args), 1e-3)
     assert {report.fallback for report in fast.reports} == {None}
     # Around `jit`, `jvp` keeps `a @ b` as a residual, which leaves nothing to regroup.
     assert any(report.changes for report in fast.reports) or (name, inside) == ("jvp", False)
@@ -163,9 +164,9 @@ def test_ahead_of_time():
 
 @pytest.mark.parametrize(("platform", "target"), [("cpu", "cpu"), ("cuda", "gpu")])
 def test_export(platform, target):
-    fast, args = jit(chain), (normal(1024, 1024), normal(1024, 1024), normal(1024))
+    fast, args = jit(chain), (normal(n := 512 if platform == "cpu" else 4096, n), normal(n, n), normal(n))
     exported = jax.export.deserialize(jax.export.export(fast, platforms=[platform])(*args).serialize())
-    assert not re.search(r"dot_general.*-> tensor<1024x1024xf32>", exported.mlir_module())
+    assert not re.search(rf"dot_general.*-> tensor<{n}x{n}xf32>", fast_path(exported.mlir_module()))
     assert fast.reports[0].target == target
     if platform == "cpu":
         assert_close(exported.call(*args), chain(*args))

@@ -50,8 +50,8 @@ def by_install(function, args, **options):
 either_way = pytest.mark.parametrize("way", [by_jit, by_install])
 
 
-def assert_same_with_no_more_collectives(way, function, args):
-    lowered, reports = way(function, args, strict=True)
+def assert_same_with_no_more_collectives(way, function, args, **options):
+    lowered, reports = way(function, args, strict=True, **options)
     ours, plain = lowered.compile(), jax.jit(function).lower(*args).compile()
     assert_close(*([shard.data for shard in compiled(*args).addressable_shards] for compiled in (ours, plain)))
     assert ours.output_shardings.is_equivalent_to(plain.output_shardings, 2)
@@ -71,7 +71,9 @@ def test_training_step(way, specs):
 @either_way
 def test_a_rewrite_that_proves_local_is_made(way):
     args = placed([normal(512, 256), normal(256, 256), normal(256, 2)], [jax.P("data"), jax.P(), jax.P()])
-    assert "regroup-products" in used_rules(assert_same_with_no_more_collectives(way, lambda a, b, c: a @ b @ c, args))
+    for numerics in ("standard", "fast"):  # a check would have the devices agree on its answer
+        report = assert_same_with_no_more_collectives(way, lambda a, b, c: a @ b @ c, args, numerics=numerics)
+        assert ("regroup-products" in used_rules(report)) == (numerics == "fast")
 
 
 @either_way

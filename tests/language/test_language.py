@@ -114,11 +114,11 @@ def test_an_added_rule_subsumes_for_other_added_rules(tmp_path):
 def test_a_copy_of_the_built_in_rules_gives_the_same_program(tmp_path):
     def function(x, w, v):
         y = lax.conv_general_dilated(x, w, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"), 16)
-        return (y / y.sum(-1, keepdims=True)).reshape(128, 128) @ v @ v @ v[:, :1]
+        return (y / y.sum(-1, keepdims=True)).reshape(256, 256) @ v @ v @ v[:, :1]
 
     for tier in ("exact", "standard"):
         shutil.copytree(ROOT / "rules" / tier, tmp_path / tier)
-    source = lower(function, normal(1, 32, 32, 16), normal(3, 3, 1, 16), normal(128, 128))
+    source = lower(function, normal(1, 64, 64, 16), normal(3, 3, 1, 16), normal(256, 256))
     built_in = optimize(source, strict=True)
     added = optimize(source, rules=tmp_path, disable="*", enable=f"{tmp_path}/*", strict=True)
     assert {"convolution-by-taps", "regroup-products"} <= used_rules(added.report)

@@ -158,7 +158,8 @@ def test_a_loop_that_is_slower_in_any_form_goes_back_as_it_came(clock):
 def test_the_model_alone_runs_nothing_and_says_so(clock, options):
     if "target" in options and jax.default_backend() == "gpu":
         pytest.skip("the target is present")
-    report = egraph_xla.optimize(lower(chain, *LARGE), strict=True, **options).report
+    shapes = [jax.ShapeDtypeStruct((4096,) * own.ndim, own.dtype) for own in LARGE]
+    report = egraph_xla.optimize(lower(chain, *shapes), strict=True, **options).report
     assert (report.decided_by, report.warnings, clock.calls) == ("model", [], [])
     assert "the cost model decided alone" in summary(report)
     assert "predicted to save" in text.changes(report)

@@ -15,7 +15,7 @@ LARGE = (normal(768, 768), normal(768, 768), normal(768))
 
 
 def test_bench_measures_everything_apart():
-    measured = egraph_xla.bench(lower(chain, *LARGE), inputs=LARGE, rounds=7, seconds=0.2, tune=False)
+    measured = egraph_xla.bench(lower(chain, *LARGE), inputs=LARGE, rounds=7, seconds=0.2, tune=False, numerics="fast")
     assert measured.status == "ok"
     assert measured.speedup_low <= measured.speedup <= measured.speedup_high
     assert 0 < measured.float64_error_after < 1e-5

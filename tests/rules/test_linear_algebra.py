@@ -110,7 +110,7 @@ def test_the_determinant_of_a_triangle_needs_no_factorization():
 
 LARGE, SIDE, FACTORS = conditioned((), 200), normal(200), [conditioned((), 10), conditioned((), 20)]
 STRUCTURED = {
-    "inverse": (lambda a, b: inv(a) @ b, [LARGE, SIDE], "dot-of-solve"),
+    "inverse": (lambda a, b: inv(a) @ b, [conditioned((), 256), normal(256)], "dot-of-solve"),
     "inverse from the left": (lambda a, b: b @ inv(a), [LARGE, SIDE], "dot-of-solve"),
     "definite inverse": (
         lambda a, b: sl.cho_solve(sl.cho_factor(a @ a.T), jnp.eye(200)) @ b,

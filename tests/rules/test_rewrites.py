@@ -36,7 +36,7 @@ def flops(result):
         (lambda a, b: (a @ b).mean(0), (A, B)),
         (lambda a, b: (a @ b.T)[-1], (A, B)),
         (lambda a, b, i: (a @ b)[i], (A, B, np.array([3, -1, 500], np.int32))),
-        (lambda a, b, v: jnp.kron(a, b) @ v, (normal(24, 20), normal(22, 26), normal(520))),
+        (lambda a, b, v: jnp.kron(a, b) @ v, (normal(40, 32), normal(44, 36), normal(1152))),
         (lambda v, w: jax.jacfwd(lambda v: w @ jnp.tanh(v))(v), (V, A)),
         (lambda i, e: jax.nn.one_hot(i, 600) @ e, (INDICES, normal(600, 64))),
         (lambda i, x: jax.nn.one_hot(i, 600).T @ x, (INDICES, normal(128, 64))),
@@ -268,7 +268,7 @@ def test_a_gain_is_given_up_if_its_memory_would_be_mapped_afresh_in_each_call(tm
     edges = np.zeros(8500, np.int32)
     source = lower(jax.grad(loss), normal(2, 256, 64), normal(1000, 64), normal(8500, 64), edges, edges)
     (tmp_path / "free.json").write_text('{"format": 1, "nanoseconds": {"fresh_bytes": 0}}')
-    results = [optimize(source, costs=costs) for costs in (None, tmp_path / "free.json")]
+    results = [optimize(source, costs=costs, numerics="fast") for costs in (None, tmp_path / "free.json")]
     careful, careless = (Executable(result.stablehlo, jax.devices("cpu")[0]).peak_bytes for result in results)
     assert careful < careless
 

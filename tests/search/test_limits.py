@@ -56,7 +56,7 @@ def test_a_hard_limit_is_reported_and_the_program_still_right(tmp_path, limit):
 )
 def test_a_hard_limit_keeps_the_rounds_before_it(tmp_path, guard, limit):
     """The rule only matches what the first round builds."""
-    rule = f'(rewrite (DotGeneral x y s p) y :when ((= y (Multiply _ _)) (= (rank y) 1) {guard}) :name "hog")'
+    rule = f'(rewrite (DotGeneral x y s p) y :when ((= y (DotGeneral _ _ _ _)) (= (rank y) 1) {guard}) :name "hog")'
     result = optimize(lower(chain, *CHAIN), rules=write_rule(tmp_path, rule), strict=True, **limit)
     assert "regroup-products" in used_rules(result.report)
     assert next(iter(limit)).replace("_", " ") in result.report.warnings[0]
