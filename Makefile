@@ -30,6 +30,7 @@ figures: $(VENV)/.installed results/programs/.traced
 	-$(BIN)/python -m pip install -q -e '.[peer]'
 	$(BIN)/python -m experiments.whole_programs results/programs --output results
 	$(BIN)/python -m experiments.speedup --output results
+	$(BIN)/python -m experiments.guards
 	$(BIN)/python -m experiments.function_errors
 	$(BIN)/python -m experiments.predictions
 	$(BIN)/python -m experiments.overhead

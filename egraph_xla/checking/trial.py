@@ -143,7 +143,11 @@ class _Match:
         """The left side, the right side as it runs, and the check under which it does, if it has one."""
         left, right = claim.arguments
         right, holds = (
-            right.args if right.op == "Checked" else with_error_check(right) if claim.regroups else (right, None)
+            right.args
+            if right.op == "Checked"
+            else with_error_check(right, (), left.made)
+            if claim.regroups
+            else (right, None)
         )
         spell = partial(self._spelled, above=frozenset({left.id}))
         checks = (self._rebuilt(holds, spell),) if holds else ()

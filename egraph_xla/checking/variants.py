@@ -161,7 +161,7 @@ def variants(examples: Sequence[Form], compiler: Compiler, mutants: int) -> list
 
 def long_variants(examples: Sequence[Form], compiler: Compiler, lengths: Sequence[int], largest: int) -> list[Case]:
     """The examples with each of their sizes in turn at each of these `lengths`, as far as they stay below `largest`."""
-    cases = {}
+    cases: dict[str, Case] = {}
     for example in examples:
         for old, new in itertools.product(_sizes(example), lengths):
             with contextlib.suppress(Problem):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import DTYPES, float_info, is_inexact, real_part
+from egraph_xla.ir.types import Shape
 from egraph_xla.language.helpers.builders import arrange, broadcast, combine, convert, reduce_, reorder, reshape, widen
 from egraph_xla.language.helpers.known import as_constant
 from egraph_xla.language.terms import Term, make
@@ -49,8 +50,11 @@ def is_carried_wider(dtype: str) -> bool:
     return real_part(dtype) != "f64"
 
 
-def with_error_check(root: Term, given: Collection[Term] = ()) -> tuple[Term, Term | None]:
-    """The value of `root`, and the pred that holds if it is accurate; or None if nothing after `given` rounds."""
+def with_error_check(root: Term, given: Collection[Term] = (), written: Term | None = None) -> tuple[Term, Term | None]:
+    """The value of `root`, and the pred that holds if it is accurate; or None if nothing after `given` rounds.
+
+    `written` is the last op of the form that it replaces.
+    """
     carried: dict[Term, _Carried] = {}
     for part in root.new_parts(set(given)):
         if is_inexact(part.type.dtype) and (part.op in _ROUNDING or not carried.keys().isdisjoint(part.args)):
@@ -58,7 +62,32 @@ def with_error_check(root: Term, given: Collection[Term] = ()) -> tuple[Term, Te
     if root not in carried:
         return root, None
     value = convert(carried[root].value, root.type.dtype)
-    return value, _is_accurate(make("Abs", widen(value)), make("Abs", carried[root].size))
+    samples = [widen(value)]
+    if written and not is_carried_wider(root.type.dtype):
+        samples += _last_terms(root, given, written)
+    largest = combine("Maximum", tuple(make("Abs", own) for own in samples))
+    return value, _is_accurate(largest, make("Abs", carried[root].size), len(samples))
+
+
+def _last_terms(root: Term, given: Collection[Term], written: Term) -> list[Term]:
+    """The size of the terms of the written form's last sum, if `root` can give it: that form errs as much.
+
+    It tells a result that is small by chance from one whose terms the written form had cancelled before.
+    """
+    parts = root.new_parts(set(given))
+    operands = [arg for part in parts for arg in part.args]
+    for at, x in enumerate(written.args if written.op == "DotGeneral" else ()):
+        if operands.count(x) == 1 and x not in parts:
+            copies = {x: _weighted(x, _summed_axes(written, at), len(parts))}
+            for part in parts:
+                copies[part] = Term(part.type, part.op, tuple(copies.get(arg, arg) for arg in part.args), part.attrs)
+            return [copies[root]]
+    return []
+
+
+def _summed_axes(dot: Term, at: int) -> Shape:
+    *labels, result = einsum.parse(dot.attrs[0])
+    return einsum.positions(einsum.without(labels[at], result), labels[at])
 
 
 def _wide(x: Term) -> Term:
@@ -130,19 +159,21 @@ class _Step:
             _, indices, updates = einsum.parse(term.attrs[0])
             at, axes = 2, einsum.positions(einsum.among(updates, indices), updates)
         elif term.op == "DotGeneral":
-            *labels, result = einsum.parse(term.attrs[0])
             sizes, at = [self._factor(0), self._factor(1)], int(sizes[1].type.size < sizes[0].type.size)
-            axes = einsum.positions(einsum.without(labels[at], result), labels[at])
+            axes = _summed_axes(term, at)
         else:
             at, is_from_left = len(sizes) - 1, term.op == "LuSolve" or term.attrs[2]
             sizes[at], axes = self._factor(at), (term.type.rank - 1 - is_from_left,)
-        shape = sizes[at].type.shape
-        weights = convert(_noise(tuple(shape[axis] for axis in axes), len(self._carried)), self._dtype)
-        sizes[at] = make("Multiply", sizes[at], broadcast(weights, axes, shape))
+        sizes[at] = _weighted(sizes[at], axes, len(self._carried))
         return self._on(sizes)
 
 
-def _noise(shape: tuple[int, ...], seed: int) -> Term:
+def _weighted(x: Term, axes: Shape, seed: int) -> Term:
+    weights = convert(_noise(tuple(x.type.shape[axis] for axis in axes), seed), x.type.dtype)
+    return make("Multiply", x, broadcast(weights, axes, x.type.shape))
+
+
+def _noise(shape: Shape, seed: int) -> Term:
     """Fixed numbers of either sign, from 1 to 2 in size, so that no term goes unseen."""
     bits = make("Add", make("Iota", "u32", (math.prod(shape),), 0), (seed + 1) * 0x3C6EF372 % 2**32)
     for _ in range(2):
@@ -154,7 +185,8 @@ def _noise(shape: tuple[int, ...], seed: int) -> Term:
     )
 
 
-def _is_accurate(value: Term, size: Term) -> Term:
+def _is_accurate(value: Term, size: Term, samples: int) -> Term:
+    """Each element of `value` is the largest of so many `samples`."""
     dtype, axes = size.type.dtype, tuple(range(size.type.rank))
 
     def holds(value: Term, size: Term, limit: float, slack: float) -> Term:
@@ -167,8 +199,8 @@ def _is_accurate(value: Term, size: Term) -> Term:
     others = [einsum.without(axes, [axis]) for axis in axes]
     checks = []
     for over in dict.fromkeys([axes, (), *others]):
-        largest = [reduce_(own, "Maximum", over) for own in (value, size)]
-        parts = largest[0].type.size
-        limit = _SAME_ORDER * (parts * _CALLS / _SAME_ORDER) ** (parts / size.type.size * (parts > 1))
-        checks.append(holds(*largest, limit, _floor(dtype) * _ALMOST_ZERO / limit))
+        values, sizes = (reduce_(own, "Maximum", over) for own in (value, size))
+        parts = values.type.size
+        limit = _SAME_ORDER * (parts * _CALLS / _SAME_ORDER) ** (parts / (samples * size.type.size) * (parts > 1))
+        checks.append(holds(values, sizes, limit, _floor(dtype) * _ALMOST_ZERO / limit))
     return combine("And", tuple(checks))

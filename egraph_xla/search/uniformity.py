@@ -10,13 +10,14 @@ from egraph_xla.ir.graph import OPAQUE, WHILE, Graph, GraphBuilder, Node
 from egraph_xla.language.expressions import Bindings
 from egraph_xla.language.rules import Rule, Variable, op_of
 from egraph_xla.language.terms import Reject, Term, rows_of
-from egraph_xla.ops import OPS
+from egraph_xla.ops import OPS, Trait, ops_with
 from egraph_xla.ops.guards import Written
 from egraph_xla.search.patches import Patch, patched
 from egraph_xla.search.saturation.claims import claims_of
 from egraph_xla.search.settings import Settings
 
 _OPEN_REGIONS = (WHILE, "stablehlo.case", "stablehlo.if", "sdy.manual_computation")
+_FOLDING = ops_with(Trait.ELEMENTWISE | Trait.VIEW)
 _MOST_PLACES = 64  # for a large form, each of which adds to XLA's compile time
 
 
@@ -26,6 +27,8 @@ def usable(rules: Iterable[Rule], graph: Graph) -> list[Rule]:
     closed = {scope for op in opaque if op.name not in _OPEN_REGIONS for scope, _ in op.regions}
     closed |= {number for number, scope in enumerate(graph.scopes) if scope.partitioned}
     names, placed = {op.name for op in opaque}, list(zip(graph.nodes, graph.node_scopes(), strict=True))
+
+    uniform = _splats(graph)
 
     def reaches_all(rule: Rule) -> bool:
         root = rule.atoms[0]
@@ -37,9 +40,18 @@ def usable(rules: Iterable[Rule], graph: Graph) -> list[Rule]:
         # Where it takes only a constant, a variable could have that value.
         splats = {atom.columns[0] for atom in rule.atoms if atom.table == "Splat"}
         fixed = [at for at, column in enumerate(root.columns[1 : root.terms]) if column in splats]
-        return all(graph.nodes[node.args[at]].op == "Constant" for node, _ in places for at in fixed)
+        return all(node.args[at] in uniform for node, _ in places for at in fixed)
 
     return [rule for rule in rules if not rule.is_everywhere or reaches_all(rule)]
+
+
+def _splats(graph: Graph) -> set[int]:
+    """The nodes that fold to one number."""
+    found: set[int] = set()
+    for index, node in enumerate(graph.nodes):
+        if node.attrs[0].is_splat if node.op == "Constant" else node.op in _FOLDING and found.issuperset(node.args):
+            found.add(index)
+    return found
 
 
 def with_patches(graph: Graph, patches: Collection[Patch], settings: Settings) -> Graph:

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import pytest
 
@@ -61,7 +62,8 @@ def test_its_rule_file_still_rewrites(release, encoding, tmp_path):
 def test_its_costs_are_used_whole(release, encoding, tmp_path):
     stored, path = json.loads((release / "costs.json").read_text()), recoded(release / "costs.json", encoding, tmp_path)
     assert read_constants("gpu", path).items() >= stored["nanoseconds"].items()
-    assert egraph_xla.optimize(lower(chain, *CHAIN), costs=path, strict=True, tune=False).report.changes
+    large = [jax.ShapeDtypeStruct((4096,) * own.ndim, own.dtype) for own in CHAIN]
+    assert egraph_xla.optimize(lower(chain, *large), costs=path, strict=True, tune=False).report.changes
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)

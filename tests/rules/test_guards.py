@@ -48,6 +48,12 @@ KINDS = {
     "one row that cancels": Kind(
         "regroup-products", chain, [one_row_of(DIFFERENCES, positive(N, N)), 1.7e9 + positive(N, N), positive(N)], "f8"
     ),
+    "one row in kelvin": Kind(
+        "regroup-products",
+        chain,
+        [one_row_of(DIFFERENCES, normal(N, N)), 288 + 0.01 * normal(N, N, dtype="f8"), positive(N)],
+        "f8",
+    ),
     "fill values that cancel": Kind(
         "regroup-products", chain, [DIFFERENCES, np.where(LAND, 1e20, 290 + normal(N, N)), positive(N)]
     ),

@@ -32,7 +32,8 @@ class Alignment:
         read_as = [staying.get(new, standing_for.get(new, number)) for new, number in enumerate(numbers)]
 
         self.replaces = {old: numbers[new] for old, new in targets.items() if numbers[new] != old}
-        self.regrouped = {number for number, node in zip(numbers, extraction.chosen, strict=True) if node.is_regrouped}
+        chosen = zip(numbers, extraction.chosen, strict=True)
+        self.regrouped = {number: node.anchor for number, node in chosen if node.is_regrouped}  # and what each replaces
         self.dead = set(range(len(before.nodes))) - set(targets)
         self.places = targets | {number: new for new, number in enumerate(numbers)}  # in the extracted graph
         self.nodes: dict[int, Node] = dict(enumerate(before.nodes))

@@ -58,17 +58,20 @@ class _Guard:
         self._patch, self._egraph, self._alignment, self._numbers = patch, egraph, alignment, numbers
         self._nodes, self._value = egraph.graph.nodes, cache(self._finished)
         self._unfinished: dict[int, tuple[Term, Checks]] = {}
-        self._chained: set[int] = set()
+        self._chained: dict[int, int] = {}  # regrouped nodes, each with the input's node that it descends from
         self._given: set[Term] = set()  # to the chains
         self._origins: dict[Term, int] = {}
         for number in sorted(patch.nodes, reverse=True):
             self._add(number, patch.nodes[number])
 
     def _add(self, number: int, node: Node) -> None:
-        if number in self._alignment.regrouped or (node.op == "Reshape" and node.args[0] in self._chained):
-            self._chained.add(number)
+        reshaped = self._chained.get(node.args[0]) if node.op == "Reshape" else None
+        if (site := self._alignment.regrouped.get(number, reshaped)) is not None:
+            self._chained[number] = site
             self._given.update(self._value(arg)[0] for arg in node.args if arg not in self._chained)
-        operands = [self._unfinished[arg] if {number, arg} <= self._chained else self._value(arg) for arg in node.args]
+        operands = [
+            self._unfinished[arg] if {number, arg} <= self._chained.keys() else self._value(arg) for arg in node.args
+        ]
         args, checks = tuple(term for term, _ in operands), {check: None for _, own in operands for check in own}
         if node.op == "Checked":
             self._unfinished[number] = args[0], checks | {args[1]: None}
@@ -83,7 +86,11 @@ class _Guard:
             term.first = self._egraph.terms[number].first
             return term, {}
         term, checks = self._unfinished[number]
-        term, holds = with_error_check(term, self._given) if number in self._chained else (term, None)
+        if number not in self._chained:
+            return term, checks
+        last = self._nodes[self._chained[number]]
+        written = Term(last.type, last.op, tuple(self._value(arg)[0] for arg in last.args), last.attrs)
+        term, holds = with_error_check(term, self._given, written)
         return term, checks | {holds: None} if holds else checks
 
     def _written_nodes(self, outputs: Sequence[int]) -> set[int]:
