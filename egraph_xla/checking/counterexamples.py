@@ -11,9 +11,12 @@ from egraph_xla.checking.trial import Instance, Values
 from egraph_xla.ir.dtypes import is_inexact
 from egraph_xla.ir.types import Array, TensorType, type_of
 from egraph_xla.language.terms import Term
+from egraph_xla.ops import Trait, ops_with
 from egraph_xla.ops.values import widened
 
+_SUMMING = ops_with(Trait.ACCUMULATES | Trait.BACKWARD_STABLE)
 _SHRINK_STEPS = 150
+_DRAWS_OF_ROLES = 6  # a regrouping fails only where each input has the right role, along the right axis
 
 
 class Counterexample(NamedTuple):
@@ -47,7 +50,10 @@ class Refuter:
         types, splats = list(parameters.values()), (part.attrs[0] for part in instance.parts if part.op == "Constant")
         numbers = [*self._numbers, *(splat.first for splat in splats)]
         numbers = [n for n in numbers if not isinstance(n, complex) and math.isfinite(n)]
-        for style in [style for style in styles if self._is_fair(style, instance)] if parameters else ["normal"]:
+        fair = [style for style in styles if self._is_fair(style, instance)]
+        if self._tier == "standard" and _has_several_sums(instance):
+            fair += [style for style in dict.fromkeys(fair) if style in values.ROLES] * _DRAWS_OF_ROLES
+        for style in fair if parameters else ["normal"]:
             if style != "exhaustive":
                 arrays = values.draw(types, style, self._random, numbers)
             elif (arrays := values.every_combination(types)) and self._tier != "exact":
@@ -134,6 +140,10 @@ class Refuter:
         else:
             lines.append(f"  the fact that it states is false{place}")
         return "\n".join(lines)
+
+
+def _has_several_sums(instance: Instance) -> bool:
+    return instance.left is not None and sum(part.op in _SUMMING for part in instance.left.new_parts(set())) > 1
 
 
 def _printed(array: Array) -> str:

@@ -11,14 +11,14 @@ MODERATE = ("normal", "ties")
 OVER_THE_REALS = (*MODERATE, "around")  # what an identity must withstand
 SUMMING = ("normal", "saturated")  # what tells on a long axis
 # Ordinary data that a regrouping gets wrong. Each input takes a role of its own.
-_ROLES = {
+ROLES = {
     "cancelling": ("clock", "clock", "contrast", "contrast", "positive", "ones"),
     "filled": ("fill", "fill", "masked", "masked", "positive", "trace", "infinite"),
     "uneven": ("rows", "rows", "positive"),
 }
 STYLES = (
     *(*OVER_THE_REALS, "edges", "large", "offset", "opposed", "special", "extreme", "physical", "singular"),
-    *("saturated", *_ROLES),
+    *("saturated", *ROLES),
 )
 
 
@@ -102,8 +102,8 @@ def _integers(type: TensorType, style: str, random: np.random.Generator) -> Arra
 def _floats(type: TensorType, style: str, random: np.random.Generator) -> Array:
     info, normal = float_info(type.dtype), random.standard_normal(type.shape)
     top = float(info.max)
-    if style in _ROLES:
-        return _in_role(random.choice(_ROLES[style]), type, random)
+    if style in ROLES:
+        return _in_role(random.choice(ROLES[style]), type, random)
     if style == "saturated":
         return np.ones(type.shape)
     if style == "ties":

@@ -140,6 +140,7 @@ class Lu(_InALibrary):
             for own in (rows, order):
                 own[each, k], own[each, pivot] = own[each, pivot], own[each, k]
             rows[:, k + 1 :, k] /= np.where(rows[:, k, k, None] == 0, 1, rows[:, k, k, None])
+            rows[np.isinf(rows[:, k, k]), k + 1 :, k] = 0  # as the library leaves them
             rows[:, k + 1 :, k + 1 :] -= rows[:, k + 1 :, k, None] * rows[:, k, None, k + 1 :]
         return rows.reshape(a.shape), swaps.reshape(a.shape[:-1]), order.reshape(a.shape[:-1])
 

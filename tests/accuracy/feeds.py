@@ -79,7 +79,7 @@ def with_a_row_in_other_units(shapes, random):
 
 # Each draw gives every argument another magnitude or role.
 HARD = (physical, with_offsets, with_fill_values, with_a_row_in_other_units)
-DRAWN_OFTEN = (*HARD, with_fill_values_in_the_first)
+DRAWS = dict.fromkeys((*HARD, with_fill_values_in_the_first), 1) | {with_offsets: 5}  # it takes two roles to cancel
 
 
 def of_any_exponent(shapes, random):

@@ -47,7 +47,7 @@ def judge(name, size, seed=0, **options):
     plain, ours = Executable(source.as_text(), device), {text: Executable(text, device) for text in forms}
     faults, ratios, oracle = {}, [], _oracle(program.function, source)
     for feed in program.feeds:
-        for _ in range(size.draws if feed in feeds.DRAWN_OFTEN else 1):
+        for _ in range(size.draws * feeds.DRAWS[feed] if feed in feeds.DRAWS else 1):
             arrays = feed(shapes, random)
             arguments = to_device(arrays, device)
             theirs, truths = plain.results(arguments), oracle(arrays)

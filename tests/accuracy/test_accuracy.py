@@ -6,7 +6,7 @@ import pytest
 from egraph_xla.language import library
 from tests.accuracy.judge import FULL, QUICK, compare, judge
 from tests.accuracy.programs import STRUCTURED, SYSTEMS
-from tests.support import write_rule
+from tests.support import ROOT, write_rule
 
 # Between them these reach every rule of the standard tier, and every kind of input.
 SLICE = (
@@ -53,6 +53,15 @@ def test_a_rule_that_overflows_is_found_although_it_costs_more(tmp_path):
     path = write_rule(tmp_path, '(rewrite (Multiply (Multiply x a) b) (Multiply x (Multiply a b)) :name "planted")')
     faults = judge("two reciprocals", QUICK, rules=path).faults
     assert any("new NaN" in fault and "planted" in fault for fault in faults)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "rule"), [("chain", "contractions", "regroup-products"), ("increments", "solves", "dot-of-solve")]
+)
+def test_a_regrouping_without_its_check_is_found(tmp_path, name, file, rule):
+    text = (ROOT / f"rules/standard/{file}.egg").read_text().replace(":check (is-accurate)", "")
+    faults = judge(name, QUICK, rules=write_rule(tmp_path, text, "standard"), disable=f"standard/{file}").faults
+    assert any(rule in fault for fault in faults)
 
 
 @pytest.mark.parametrize(

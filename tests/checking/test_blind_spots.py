@@ -46,6 +46,14 @@ EXACT = {
         f"(Convolution (Add x:s32[1,4,2] 1) w:s32[1,2,2] {PLAIN})",
         "(Convolution (Add x 1) w l window g p) (Add (Convolution x w l window g p) (Convolution (like 1 x) w l (put window 4 window.strides) g p)) :when ((is-integer x))",
     ),
+    "narrow-count": (
+        "(Reduce (Convert p:pred[3,5] s64) Add [0])",
+        "(Reduce (Convert p s64) Add over) (Convert (Reduce (Convert p s16) Add over) s64) :when ((= (dtype p) pred))",
+    ),
+    "stride-and-padding": (
+        '(Convolution x:f32[2,3,4] w:f32[1,4,2] "b0f,0io->b0f" [[1] [0] [0] [1] [1]] [1 1] DEFAULT)',
+        '(Convolution x w "b0f,0io->b0f" window [1 1] p) (DotGeneral x (reshape w (drop (shape w) [0])) "abc,cd->abd" p) :when ((= (get (shape w) 0) 1) (= window.low [0]) (= window.input-dilation [1]) (= (+ (get (shape x) 1) -1) (/ (+ (get (shape x) 1) (get window.high 0) -1) (get window.strides 0))))',
+    ),
     "fact-is-not-enough": ("(Sign (Iota s32 [3] 0))", "(Sign x) 1 :when ((non-negative x) (is-integer x))"),
 }
 STANDARD = {
@@ -72,6 +80,11 @@ STANDARD = {
 def check_of(tmp_path, example, rule, tier="exact"):
     (check,) = egraph_xla.rule_checks(write_rule(tmp_path, f'; fires: {example}\n(rewrite {rule} :name "r")', tier))
     return check
+
+
+def test_a_fast_rule_is_tried_on_both_sides_of_its_own_number(tmp_path):
+    rule = "(Exponential (Minimum x 20)) (Exponential x) :when ((= (dtype x) f32))"
+    assert "counterexample" in check_of(tmp_path, "(Exponential (Minimum x:f32[5] 20))", rule, "fast").problems()[0]
 
 
 @pytest.mark.parametrize("name", [*EXACT, *STANDARD])

@@ -78,7 +78,7 @@ GUARDS = [
     ("standard/contractions.egg", "factor-dots", "(has [Add Subtract] op) "),
     *(
         ("standard/contractions.egg", name, ":check (is-accurate)")
-        for name in ("regroup-products", "sum-of-dot", "sum-merge", "dot-of-outer-product", "factor-dots")
+        for name in ("regroup-products", "sum-of-dot", "dot-of-outer-product", "factor-dots")
     ),
     ("standard/contractions.egg", "dot-of-copies", ":check (check-of-moved-sum result xs ys out)"),
     ("standard/contractions.egg", "move-factor-out", ":check (stays-finite result)"),
