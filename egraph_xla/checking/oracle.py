@@ -199,8 +199,12 @@ def _span(value: Array) -> tuple[float, float]:
 def is_out_of_range(term: Term, leaves: Leaves, inputs: Sequence[Array], tier: str) -> bool:
     """Whether a term as written overflows or underflows, or outside `standard` comes near to that."""
     values, spans = values_within(term, leaves), [(type_of(own).dtype, _span(own)) for own in inputs]
-    for part in (part for part in values if is_inexact(part.type.dtype)):
+    for part in values:
         operands = [values[arg] if arg.op else leaves(arg) for arg in part.args]
+        if _solves(part) and _is_near_overflow(operands[0], operands[-1]):
+            return True
+        if not is_inexact(part.type.dtype):
+            continue
         is_product = part.op == "Multiply" or Trait.CONTRACTION in OPS[part.op].traits
         spans.append((part.type.dtype, _span(values[part])))
         if is_product or part.op == "Divide":
@@ -209,8 +213,6 @@ def is_out_of_range(term: Term, leaves: Leaves, inputs: Sequence[Array], tier: s
             spans.append((part.type.dtype, (least, 1.0 if tier == "standard" else most)))
         if (is_product or accumulates(part) or part.op in ("Add", "Subtract")) and _overflows(operands, values[part]):
             return True
-        if _solves(part):  # the steps within it do not show
-            spans.append((part.type.dtype, (1.0, 4 * max(_span(x)[1] for x in operands))))
     infos = [(float_info(dtype), span) for dtype, span in spans]
     if tier == "fast":  # it may take reciprocals and squares
         return any(least < float(own.smallest_normal) or most > float(own.max) ** 0.4 for own, (least, most) in infos)
@@ -220,6 +222,12 @@ def is_out_of_range(term: Term, leaves: Leaves, inputs: Sequence[Array], tier: s
         for info, (least, most) in infos
         if float(info.max) > _NARROW_RANGE
     )
+
+
+def _is_near_overflow(matrix: Array, side: Array) -> bool:
+    """The steps within a factorization or a solve do not show, and libraries differ on an infinity over another."""
+    most = max(_span(matrix)[1], _span(side)[1])
+    return bool(np.isinf(matrix).any()) or most > float(float_info(type_of(matrix).dtype).max) / 4
 
 
 def _overflows(operands: Sequence[Array], value: Array) -> bool:

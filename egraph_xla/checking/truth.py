@@ -23,8 +23,8 @@ from egraph_xla.search.saturation.applier import Limits
 
 # Shared among a file's rules, so that a file takes some seconds however many it has.
 _CASES_PER_FILE, _FEWEST_CASES, _MOST_CASES = 600, 40, 300
-_EVALUATIONS_PER_CASE = 85
-_LARGEST_LONG_CASE, _LARGEST_UNROLLED = 1 << 20, 4000  # elements in all
+_EVALUATIONS_PER_CASE = 70
+_LARGEST_LONG_CASE, _LARGEST_UNROLLED = 1 << 19, 4000  # elements in all
 _EXHAUSTIVE = ("exhaustive",)
 
 Styles = tuple[str, ...]

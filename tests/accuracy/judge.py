@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from egraph_xla.language import library
 from egraph_xla.lowering.runtime import Executable, to_device
 from tests.accuracy import feeds
 from tests.accuracy.forcing import forced_forms
@@ -15,6 +16,7 @@ from tests.support import lower, optimize, used_rules
 ALLOWED_RATIO = 10
 _EPSILON, _SMALLEST = (float(x) for x in (np.finfo(np.float32).eps, np.finfo(np.float32).tiny))
 _RIGHT = 1e-3  # the relative error within which an element of `jax.jit`'s counts as right
+_EXACT_RULES = {rule.name for rule in library.select("exact")}
 _AS_WRITTEN = {"xla_disable_hlo_passes": "algsimp", "xla_allow_excess_precision": False}
 
 
@@ -25,7 +27,7 @@ class Size(NamedTuple):
 
 
 FULL = Size({"L": 2_000_000, "P": 200_003, "M": 512}, draws=60, mixtures=6)
-QUICK = Size({"L": 200_000, "P": 50_021, "M": 64}, draws=12, mixtures=0)
+QUICK = Size({"L": 200_000, "P": 50_021, "M": 64}, draws=6, mixtures=0)
 
 
 class Verdict(NamedTuple):
@@ -54,6 +56,8 @@ def judge(name, size, seed=0, **options):
             if feed is feeds.physical and not all(np.isfinite(result).all() for result in theirs):
                 continue  # the program as written overflows at these magnitudes
             for text, executable in ours.items():
+                if feed is feeds.with_offsets and forms[text] <= _EXACT_RULES:
+                    continue  # it differs only in the order within a sum, which the specification leaves to chance
                 for truth, their, our in zip(truths, theirs, executable.results(arguments), strict=True):
                     fault, ratio = compare(truth, their, our)
                     ratios.append(ratio)

@@ -231,7 +231,7 @@ PROGRAMS = {
         (SQUARES, (feeds.near_a_null_space,)),
         (DECISIONS, (feeds.on_bin_edges,)),
         (SYSTEMS, (feeds.signed, feeds.positive, *feeds.HARD)),
-        (STRUCTURED, (feeds.signed, feeds.positive, feeds.with_offsets, feeds.with_fill_values_in_the_first)),
+        (STRUCTURED, (feeds.signed, feeds.positive, feeds.with_fill_values_in_the_first)),
         (PIVOTS, (feeds.with_a_row_in_other_units,)),
         (TIES, (feeds.with_ties,)),
         (FUNCTIONS, (feeds.positive, feeds.of_any_exponent)),

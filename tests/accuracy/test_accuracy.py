@@ -60,7 +60,8 @@ def test_a_rule_that_overflows_is_found_although_it_costs_more(tmp_path):
 )
 def test_a_regrouping_without_its_check_is_found(tmp_path, name, file, rule):
     text = (ROOT / f"rules/standard/{file}.egg").read_text().replace(":check (is-accurate)", "")
-    faults = judge(name, QUICK, rules=write_rule(tmp_path, text, "standard"), disable=f"standard/{file}").faults
+    size = QUICK._replace(draws=12)
+    faults = judge(name, size, rules=write_rule(tmp_path, text, "standard"), disable=f"standard/{file}").faults
     assert any(rule in fault for fault in faults)
 
 
