@@ -7,7 +7,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.package
 	$(BIN)/python -m experiments.demo
 
+# The tests start many processes. Where Python may not write bytecode, each would compile the package again.
 test: $(VENV)/.installed
+	$(BIN)/python -m compileall -q egraph_xla lowering
 	$(BIN)/python -m pytest -q -n auto --dist worksteal $(TESTS)
 
 lint: $(VENV)/.installed

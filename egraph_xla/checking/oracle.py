@@ -201,7 +201,7 @@ def is_out_of_range(term: Term, leaves: Leaves, inputs: Sequence[Array], tier: s
     values, spans = values_within(term, leaves), [(type_of(own).dtype, _span(own)) for own in inputs]
     for part in values:
         operands = [values[arg] if arg.op else leaves(arg) for arg in part.args]
-        if _solves(part) and _is_near_overflow(operands[0], operands[-1]):
+        if _solves(part) and _may_leave_range(operands[0], operands[-1]):
             return True
         if not is_inexact(part.type.dtype):
             continue
@@ -224,10 +224,11 @@ def is_out_of_range(term: Term, leaves: Leaves, inputs: Sequence[Array], tier: s
     )
 
 
-def _is_near_overflow(matrix: Array, side: Array) -> bool:
+def _may_leave_range(matrix: Array, side: Array) -> bool:
     """The steps within a factorization or a solve do not show, and libraries differ on an infinity over another."""
-    most = max(_span(matrix)[1], _span(side)[1])
-    return bool(np.isinf(matrix).any()) or most > float(float_info(type_of(matrix).dtype).max) / 4
+    info, (_, divisor), (least, most) = float_info(type_of(matrix).dtype), _span(matrix), _span(side)
+    overflows = bool(np.isinf(matrix).any()) or max(divisor, most) > float(info.max) / 4
+    return overflows or least / divisor < float(info.smallest_normal)
 
 
 def _overflows(operands: Sequence[Array], value: Array) -> bool:

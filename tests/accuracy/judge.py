@@ -93,6 +93,8 @@ def compare(truth, theirs, ours):
     # An element beyond the range of f32, or one that `jax.jit` loses too, has no right value to keep.
     in_reach = np.isfinite(theirs) & np.isfinite(truth) & ((abs(truth) > _SMALLEST / _EPSILON) | (truth == 0))
     truth, theirs, ours = (np.asarray(x, float)[in_reach] for x in (truth, theirs, ours))
+    # Where float64 has only its own rounding to show and `jax.jit` has zero, zero is the truth.
+    truth = np.where((theirs == 0) & (abs(truth) < 1e-14 * abs(truth).max(initial=0)), 0, truth)
     for kind, new in (
         ("NaN or infinities", ~np.isfinite(ours) & ((theirs != 0) | (truth == 0))),
         ("zeros", (ours == 0) & (abs(theirs - truth) < _RIGHT * abs(truth))),

@@ -46,7 +46,7 @@ EXACT = {
         f"(Convolution (Add x:s32[1,4,2] 1) w:s32[1,2,2] {PLAIN})",
         "(Convolution (Add x 1) w l window g p) (Add (Convolution x w l window g p) (Convolution (like 1 x) w l (put window 4 window.strides) g p)) :when ((is-integer x))",
     ),
-    "narrow-count": (
+    "count-in-16-bits": (
         "(Reduce (Convert p:pred[3,5] s64) Add [0])",
         "(Reduce (Convert p s64) Add over) (Convert (Reduce (Convert p s16) Add over) s64) :when ((= (dtype p) pred))",
     ),

@@ -58,6 +58,7 @@ RANGES = {"sin": 1, "cos": 1, "atan2": np.pi, "arccos": np.pi, "arcsin": np.pi /
 PARITIES = {"sin": -1, "cos": 1, "atan2": -1, "arcsin": -1, "erf_inv": -1}  # in the first argument
 
 
+@np.errstate(all="ignore")
 def assert_keeps_its_properties(name, dtype, ours):
     def at(*arguments):
         return ours.results(to_device([np.resize(own, CHUNK).astype(dtype) for own in arguments], device_for("cpu")))[0]

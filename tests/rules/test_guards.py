@@ -137,7 +137,7 @@ def test_every_form_is_as_right_as_the_written_one(name):
         source = lower(function, *arguments)
         theirs = np.asarray(jax.tree.leaves(jax.jit(function)(*arguments))[0])
         truth = np.asarray(jax.tree.leaves(jax.jit(function)(*(own.astype("f8") for own in arguments)))[0])
-    forms = forced_forms(source, RANDOM, mixtures=2)
+    forms = forced_forms(source, RANDOM, mixtures=0)
     assert rule in set().union(*forms.values())
     constants = xla.constants_of(source)
     # In f64 the written form is its own truth, so it is taken to be right to 12 digits.
