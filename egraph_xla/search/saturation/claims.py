@@ -1,7 +1,7 @@
 """What a rule says about one match, and on what condition."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from egraph_xla.ir.dtypes import is_inexact
 from egraph_xla.ir.types import Number
@@ -13,7 +13,9 @@ from egraph_xla.language.rounding import can_follow
 from egraph_xla.language.rules import RESULT, Relation, Rule
 from egraph_xla.language.terms import Reject, Term, make, splat
 from egraph_xla.ops import ShapeError
-from egraph_xla.search.saturation.egraph import ENode
+
+if TYPE_CHECKING:  # the caller's process uses this too, and must not import egglog
+    from egraph_xla.search.saturation.egraph import ENode
 
 _WRITTEN_ROUNDINGS = ("Add", "Subtract", "Convert", "Divide")
 
@@ -27,7 +29,7 @@ class Claim(NamedTuple):
     regroups: bool = False  # the terms are equal only as long as the second is accurate
 
 
-def claims_of(rule: Rule, bindings: Bindings, causes: Sequence[ENode]) -> list[Claim]:
+def claims_of(rule: Rule, bindings: Bindings, causes: Sequence["ENode"]) -> list[Claim]:
     """Raises Reject if the rule has nothing to say after all."""
     claims: list[Claim] = []
     for relation, arguments in rule.actions:
@@ -71,7 +73,7 @@ def _checked(claim: Claim, check: object) -> Claim:
     return claim
 
 
-def _keeps_check(claim: Claim, causes: Sequence[ENode]) -> bool:
+def _keeps_check(claim: Claim, causes: Sequence["ENode"]) -> bool:
     """Whether the check of a regrouped form can follow it through this claim.
 
     The check carries all that it follows in a wider type, so a rounding that the program wrote must stay out of it.
