@@ -226,8 +226,8 @@ def is_out_of_range(term: Term, leaves: Leaves, inputs: Sequence[Array], tier: s
 
 def _may_leave_range(matrix: Array, side: Array) -> bool:
     """The steps within a factorization or a solve do not show, and libraries differ on an infinity over another."""
-    info, (_, divisor), (least, most) = float_info(type_of(matrix).dtype), _span(matrix), _span(side)
-    overflows = bool(np.isinf(matrix).any()) or max(divisor, most) > float(info.max) / 4
+    info, (pivot, divisor), (least, most) = float_info(type_of(matrix).dtype), _span(matrix), _span(side)
+    overflows = bool(np.isinf(matrix).any()) or max(divisor, most, most / pivot) > float(info.max) / 4
     return overflows or least / divisor < float(info.smallest_normal)
 
 

@@ -1,8 +1,10 @@
 import re
+from unittest import mock
 
 import pytest
 
 import egraph_xla
+from egraph_xla.checking import truth
 from egraph_xla.checking.audit import audit
 from egraph_xla.language import library
 from egraph_xla.language.reference import reference
@@ -11,7 +13,8 @@ from tests.support import ROOT, write_rule
 
 @pytest.mark.parametrize("check", egraph_xla.rule_checks(), ids=str)
 def test_built_in_rule(check):
-    check()
+    with mock.patch.multiple(truth, _CASES_PER_FILE=200, _FEWEST_CASES=16):  # `rules check` draws three times as many
+        check()
 
 
 def test_audit_finds_nothing():
