@@ -211,7 +211,8 @@ def is_out_of_range(term: Term, leaves: Leaves, inputs: Sequence[Array], tier: s
             (a, b), (c, d) = map(_span, operands)
             least, most = (a * c, b * d) if is_product else (a / d, b / c)
             spans.append((part.type.dtype, (least, 1.0 if tier == "standard" else most)))
-        if (is_product or accumulates(part) or part.op in ("Add", "Subtract")) and _overflows(operands, values[part]):
+        is_sum = accumulates(part) or part.op in ("Add", "Subtract") or (_solves(part) and part is not term)
+        if (is_product or is_sum) and _overflows(operands, values[part]):
             return True
     infos = [(float_info(dtype), span) for dtype, span in spans]
     if tier == "fast":  # it may take reciprocals and squares
