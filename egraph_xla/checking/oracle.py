@@ -75,7 +75,7 @@ def values_within(
         values[part] = value = evaluate(part.op, operands, part.attrs)
         if not (random and part in noisy):
             continue
-        is_exact = _is_exact(part, operands, value) if part is not term else np.False_
+        is_exact = np.False_ if part is term else _is_exact(part, operands, value)
         if not _solves(part):
             values[part] = np.where(is_exact, value, _perturbed(part, operands, value, random))
         elif not is_exact.all():

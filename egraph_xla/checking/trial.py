@@ -1,6 +1,6 @@
 """Saturates example programs, and records everything that the rules claim along the way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -142,23 +142,21 @@ class _Match:
     def sides(self, claim: Claim) -> tuple[Term, Term, tuple[Term, ...]]:
         """The left side, the right side as it runs, and the check under which it does, if it has one."""
         left, right = claim.arguments
-        right, holds = (
-            right.args
-            if right.op == "Checked"
-            else with_error_check(right, (), left.made)
-            if claim.regroups
-            else (right, None)
-        )
+        holds = None
+        if right.op == "Checked":
+            right, holds = right.args
+        elif claim.regroups:
+            right, holds = with_error_check(right, (), left.made)
         spell = partial(self._spelled, above=frozenset({left.id}))
-        checks = (self._rebuilt(holds, spell),) if holds else ()
-        return self._rebuilt(left, self._spelled), self._rebuilt(right, spell), checks
+        checks = (holds.fold(spell, self._term),) if holds else ()
+        return left.fold(self._spelled, self._term), right.fold(spell, self._term), checks
 
     def fact(self, relation: Relation, arguments: tuple[object, ...]) -> Term:
         try:
-            meaning = relation.meaning(dict(zip(relation.parameters, arguments, strict=True)))
+            meaning: Term = relation.meaning(dict(zip(relation.parameters, arguments, strict=True)))
         except Reject:
             raise ShapeError(f"`{relation.name}` has no meaning for these arguments") from None
-        return self._rebuilt(meaning, self._spelled)
+        return meaning.fold(self._spelled, self._term)
 
     def _term(self, like: Term | ENode, args: tuple[Term, ...]) -> Term:
         return self._shared.setdefault((like.op, args, like.attrs), Term(like.type, like.op, args, like.attrs))
@@ -169,9 +167,3 @@ class _Match:
         if node is None or leaf.id in above:
             return leaf
         return self._term(node, tuple(self._spelled(self._egraph.term(arg), above | {leaf.id}) for arg in node.args))
-
-    def _rebuilt(self, term: Term, spell: Callable[[Term], Term]) -> Term:
-        copies: dict[Term, Term] = {}
-        for part in term.new_parts(set()):
-            copies[part] = self._term(part, tuple(copies[arg] if arg.op else spell(arg) for arg in part.args))
-        return copies[term] if term.op else spell(term)

@@ -30,10 +30,7 @@ def show_op(op: str, operands: Sequence[str], attrs: tuple[Any, ...]) -> str:
 
 
 def show_term(term: Term, leaves: Mapping[Term, str]) -> str:
-    texts = dict(leaves)
-    for part in term.new_parts(set()):
-        texts[part] = show_op(part.op, [texts[arg] for arg in part.args], part.attrs)[:2000]
-    return texts[term]
+    return term.fold(leaves.__getitem__, lambda part, operands: show_op(part.op, operands, part.attrs)[:2000])
 
 
 def show_graph(graph: Graph) -> str:
@@ -55,9 +52,8 @@ def show_graph(graph: Graph) -> str:
             )
         else:
             text = show_op(node.op, operands, node.attrs)
-            if len(text) < _LINE and (
-                uses[index] == 1 or (not node.args and node.op != "Iota" and index not in graph.roots)
-            ):
+            is_literal = not node.args and node.op != "Iota" and index not in graph.roots
+            if len(text) < _LINE and (uses[index] == 1 or is_literal):
                 name = text
             else:
                 lines.append(f"(let {name} {text}) ; {node.type}")

@@ -1,13 +1,14 @@
 """The terms that rules build, and the tables that their patterns match."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from egraph_xla.ir.dtypes import integer_range, is_inexact, is_integer
 from egraph_xla.ir.types import Literal, Number, TensorType
 from egraph_xla.ops import OPS, ShapeError, Trait, infer, ops_with
 
 _SYMMETRIC = ops_with(Trait.SYMMETRIC)
+_T = TypeVar("_T")
 
 
 class Reject(Exception):
@@ -65,6 +66,13 @@ class Term:
                     if arg.op:
                         pending.append((arg, False))
         return parts
+
+    def fold(self, leaf: Callable[["Term"], _T], op: Callable[["Term", tuple[_T, ...]], _T]) -> _T:
+        """Maps the values that exist by `leaf`, and then each new op, once, with what its operands gave."""
+        done: dict[Term, _T] = {}
+        for part in self.new_parts(set()):
+            done[part] = op(part, tuple(done[arg] if arg.op else leaf(arg) for arg in part.args))
+        return done[self] if self.op else leaf(self)
 
 
 def splat(value: Number | Unknown, type: TensorType) -> Term:

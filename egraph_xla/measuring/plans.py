@@ -63,7 +63,7 @@ class Planner:
 
     def _step(self, restructuring: Restructuring, graph: Graph) -> Step | None:
         if (key := (id(graph), restructuring.name, self.is_raced)) not in self._steps:
-            given = Circumstances(self._prices, self._subject.settings.numerics, self.is_raced)
+            given = Circumstances(self._prices, self._subject.settings.numerics, self.is_raced, self._subject.graph)
             step = catalogue.applied(restructuring, self._simplified(graph), given)
             if step and restructuring.name in _SEARCHED_AGAIN:
                 step = step._replace(graph=self._searched(step.graph))

@@ -25,8 +25,10 @@ def with_masks_as_selects(graph: Graph) -> Graph:
         if side is not None:
             x = args[1 - side]
             args[1 - side] = editor.make("Select", [_pred(editor, args[side]), x, editor.splat(0, editor.type_of(x))])
-        is_replaced = side is not None and node.op == "Multiply"
-        moved.append(args[1 - (side or 0)] if is_replaced else editor.add(node._replace(args=tuple(args))))
+            if node.op == "Multiply":
+                moved.append(args[1 - side])
+                continue
+        moved.append(editor.add(node._replace(args=tuple(args))))
     return editor.finished(graph, moved)
 
 

@@ -4,16 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from egraph_xla.ir.dtypes import is_inexact
-from egraph_xla.ir.graph import Scope
-from egraph_xla.ir.types import TensorType
 from egraph_xla.language.helpers.builders import combine
 from egraph_xla.language.rounding import with_error_check
 from egraph_xla.language.terms import Term, make
-from egraph_xla.restructuring.loops import Loop
+from egraph_xla.restructuring.loops import INDEX, Loop
 from egraph_xla.restructuring.prices import spec_of_sum
 from egraph_xla.restructuring.steps import Steps
 
-_INDEX = TensorType("s32", ())
 _RARELY = 0.01  # trips, for the cost model
 
 
@@ -54,12 +51,9 @@ def final_value(own: Accumulator, steps: Steps, stacks: Mapping[int, int]) -> in
 
 def _unless_accurate(own: Accumulator, steps: Steps, stacks: Mapping[int, int], fast: int, holds: int) -> int:
     """A loop of no trips if the check `holds`."""
-    editor, written, test_scope = steps.editor, steps.loop, len(steps.editor.scopes)
-    editor.scopes += [Scope(written.outer, False, _RARELY)] * 2
-    zero, one, trips, last = (editor.splat(number, _INDEX) for number in (0, 1, steps.trips, steps.trips - 1))
-    loop = Loop(editor, written.outer, test_scope, test_scope + 1, (), 0, (), (), frozenset(), editor.origin)
-    loop = loop.with_carry(editor.make("Select", [holds, trips, zero]), lambda step: editor.make("Add", [step, one]))
-    loop = loop.with_test(editor.make("Compare", [loop.carry(0, test_scope), trips], "LT"))
+    editor, written = steps.editor, steps.loop
+    zero, trips, last = (editor.splat(number, INDEX) for number in (0, steps.trips, steps.trips - 1))
+    loop = Loop.counted(editor, written.outer, _RARELY, editor.make("Select", [holds, trips, zero]), 1, steps.trips)
     row = editor.make("Subtract", [last, loop.carry(0)]) if steps.is_reversed else loop.carry(0)
     rows = {
         index: editor.reshape(editor.make("DynamicSlice", [stacks[index], row], 0, 1), editor.type_of(index).shape)

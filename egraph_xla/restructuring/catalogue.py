@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from egraph_xla.costs.fusion import peaks_of
 from egraph_xla.ir.graph import NO_ORIGIN, OPAQUE, STRUCTURAL, WHILE, Graph
+from egraph_xla.ops import Trait, ops_with
 from egraph_xla.restructuring import (
     complex_parts,
     fission,
@@ -32,6 +33,12 @@ class Circumstances(NamedTuple):
     prices: Prices
     numerics: str
     is_raced: bool  # whether the result will be timed against the input
+    source: Graph  # the input
+
+    @property
+    def functions(self) -> set[int]:
+        """The origins of the input's elementary functions."""
+        return {node.origin for node in self.source.nodes if node.op in ops_with(Trait.APPROXIMATE)}
 
 
 class Restructuring(NamedTuple):
@@ -131,7 +138,7 @@ RESTRUCTURINGS = (
     Restructuring(
         "store-repeated-work",
         "Store the values that XLA would compute many times over.",
-        lambda graph, given: storing.with_repeated_work_stored(graph, given.is_raced),
+        lambda graph, given: storing.with_repeated_work_stored(graph, given.is_raced, given.functions),
         _ALWAYS,
         needs_a_loop=False,
         needs_a_cpu=True,

@@ -72,10 +72,7 @@ class Editor:
 
     def build(self, term: Term) -> int:
         """The node of a term, whose leaves have nodes as their ids."""
-        places: dict[Term, int] = {}
-        for part in term.new_parts(set()):
-            places[part] = self.make(part.op, [places.get(arg, arg.id) for arg in part.args], *part.attrs)
-        return places.get(term, term.id)
+        return term.fold(lambda leaf: leaf.id, lambda part, args: self.make(part.op, args, *part.attrs))
 
     def splat(self, value: Number, type: TensorType) -> int:
         return self.make("Constant", (), Literal.splat(value, type))

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from egraph_xla.ir.dtypes import integer_range, is_integer
-from egraph_xla.ir.graph import OPAQUE, PARAMETER, RESULT, WHILE, WRITTEN_ANEW, Graph, Node, OpaqueOp
+from egraph_xla.ir.graph import OPAQUE, PARAMETER, RESULT, WHILE, WRITTEN_ANEW, Graph, Node, OpaqueOp, Scope
 from egraph_xla.ir.types import UNMODELLED, TensorType
 from egraph_xla.restructuring.editor import Editor
+
+INDEX = TensorType("s32", ())
 
 
 class Counter(NamedTuple):
@@ -33,6 +35,15 @@ class Loop:
     effects: tuple[int, ...]  # the last of those before it, and of those within it
     used: frozenset[int]  # the positions whose final values are needed
     origin: int
+
+    @staticmethod
+    def counted(editor: Editor, outer: int, trips: float, start: int, step: int, limit: int) -> "Loop":
+        """A new loop, whose only carry counts from the node `start`. `trips` is for the cost model."""
+        test_scope, type = len(editor.scopes), editor.type_of(start)
+        editor.scopes += [Scope(outer, False, trips)] * 2
+        loop = Loop(editor, outer, test_scope, test_scope + 1, (), 0, (), (), frozenset(), editor.origin)
+        loop = loop.with_carry(start, lambda count: editor.make("Add", [count, editor.splat(step, type)]))
+        return loop.with_test(editor.make("Compare", [loop.carry(0, test_scope), editor.splat(limit, type)], "LT"))
 
     def carry(self, position: int, scope: int | None = None) -> int:
         """Its value on entering the body."""

@@ -1,6 +1,7 @@
 """Stores values that XLA would fuse into their users at a loss."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from itertools import islice
 
 from egraph_xla.costs.fusion import fusion_of
@@ -20,13 +21,13 @@ _LARGEST_CONE, _MOST_WAYS = 64, 256
 Reads = dict[int, float]  # how many elements are computed, for each fusion and each way from there
 
 
-def with_repeated_work_stored(graph: Graph, is_raced: bool) -> Graph | None:
+def with_repeated_work_stored(graph: Graph, is_raced: bool, functions: Collection[int]) -> Graph | None:
     """XLA fuses a cheap op into each user, and within a fusion computes it anew for each place that reads it.
 
     A stencil of a stencil, or slices of concatenations of slices, thus multiply the work at each step. Only a race
-    checks the memory, so without one the values stay small.
+    checks the memory, so without one the values stay small. `functions` are the origins of elementary functions.
     """
-    chosen = _repeated(graph)
+    chosen = _repeated(graph, _within(graph, functions))
     return _with_stored(graph, {i for i in chosen if is_raced or graph.nodes[i].type.nbytes <= _HARMLESS_BYTES})
 
 
@@ -66,14 +67,21 @@ def _fused_work(graph: Graph, stored: list[bool]) -> list[int]:
     return [sum([own[index] for index in cone]) for cone in cones]
 
 
-def _repeated(graph: Graph) -> set[int]:
+def _within(graph: Graph, functions: Collection[int]) -> set[int]:
+    """The inner steps of their forms. A store there changes which products fuse with sums, at that place only."""
+    results = {arg for node in graph.nodes if node.origin not in functions for arg in node.args}
+    return {index for index, node in enumerate(graph.nodes) if node.origin in functions} - results
+
+
+def _repeated(graph: Graph, unstorable: set[int]) -> set[int]:
     stored, scopes = fusion_of(graph).stored, graph.node_scopes()
     work, chosen = _fused_work(graph, stored), set[int]()
     reads: dict[int, Reads] = defaultdict(dict)
     for index, node in reversed(list(enumerate(graph.nodes))):
         own, size = reads.pop(index, {}), node.type.size
         price = _LAUNCH + size * (_STORE_IN_CACHE if node.type.nbytes <= _CACHED_BYTES else _STORE_IN_MEMORY)
-        if _is_fused(node, stored[index], scopes[index]) and (sum(own.values()) - size) * work[index] > price:
+        is_storable = index not in unstorable and _is_fused(node, stored[index], scopes[index])
+        if is_storable and (sum(own.values()) - size) * work[index] > price:
             chosen.add(index)
         if stored[index] or index in chosen:
             own = {index: size}

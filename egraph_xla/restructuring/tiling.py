@@ -8,19 +8,17 @@ from networkx.utils import UnionFind
 
 from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import DTYPES
-from egraph_xla.ir.graph import FLOATING, STRUCTURAL, Graph, Scope
-from egraph_xla.ir.types import TensorType
+from egraph_xla.ir.graph import FLOATING, STRUCTURAL, Graph
 from egraph_xla.ops import Trait, ops_with
 from egraph_xla.restructuring.batching import FIRST, Batcher, Slab, slab
 from egraph_xla.restructuring.components import Components
 from egraph_xla.restructuring.editor import Editor
-from egraph_xla.restructuring.loops import Loop
+from egraph_xla.restructuring.loops import INDEX, Loop
 
 _LARGE = 2 << 20  # bytes of a value that does not stay in the cache
 _LEAST_GROWTH = 16  # of a region's largest value over all that it reads and gives
 _BLOCK_BYTES, _FEWEST_ROWS, _FEWEST_BLOCKS = 2 << 20, 16, 4
 _MOST_SUMMED = 256  # blocks, which are added in one chain
-_INDEX = TensorType("s32", ())
 _STORING = ops_with(Trait.LIBRARY) | {"Materialize"}
 
 
@@ -156,12 +154,9 @@ def _with_loop(graph: Graph, region: _Region) -> Graph:
 
 def _blocks(editor: Editor, graph: Graph, region: _Region, moved: dict[int, int], outer: int) -> dict[int, int]:
     """The last block overlaps the one before it, since a dynamic slice is clamped."""
-    (slabs, outputs, length, rows), test_scope = region, len(editor.scopes)
-    editor.scopes += [Scope(outer, False, -(-length // rows))] * 2
-    editor.origin = origin = graph.nodes[max(outputs)].origin
-    loop = Loop(editor, outer, test_scope, test_scope + 1, (), 0, (), (), frozenset(), origin)
-    loop = loop.with_carry(editor.splat(0, _INDEX), lambda row: editor.make("Add", [row, editor.splat(rows, _INDEX)]))
-    loop = loop.with_test(editor.make("Compare", [loop.carry(0, test_scope), editor.splat(length, _INDEX)], "LT"))
+    slabs, outputs, length, rows = region
+    editor.origin = graph.nodes[max(outputs)].origin
+    loop = Loop.counted(editor, outer, -(-length // rows), editor.splat(0, INDEX), rows, length)
     row, batcher, blocks = loop.carry(0), Batcher(editor, rows, FIRST), dict[int, int]()
     components = Components(editor, lambda index: editor.type_of(index).size >= rows * _FEWEST_ROWS**2)
 
@@ -183,7 +178,7 @@ def _blocks(editor: Editor, graph: Graph, region: _Region, moved: dict[int, int]
         """With its axis back in place, and zeros for the rows that the block before it had."""
         if length % rows:
             type, places = editor.type_of(block), editor.make("Iota", [], "s32", (rows,), 0)
-            overlap = editor.make("Add", [row, editor.splat(rows - length, _INDEX)])
+            overlap = editor.make("Add", [row, editor.splat(rows - length, INDEX)])
             is_new = editor.make("Compare", [places, editor.broadcast(overlap, [], (rows,))], "GE")
             block = editor.make("Select", [editor.broadcast(is_new, [0], type.shape), block, editor.splat(0, type)])
         return editor.move_axis(block, FIRST, axis)

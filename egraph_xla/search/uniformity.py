@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from egraph_xla.ir.graph import OPAQUE, WHILE, Graph, GraphBuilder, Node
 from egraph_xla.language.expressions import Bindings
+from egraph_xla.language.helpers.known import constant, is_known, known
 from egraph_xla.language.rules import Rule, Variable, op_of
 from egraph_xla.language.terms import Reject, Term, rows_of
 from egraph_xla.ops import OPS, Trait, ops_with
@@ -87,12 +88,14 @@ class _Rewriter:
                 )
         for rule in rules:
             if right := self._right_side(rule, index):
-                others, places = [other for other in rules if other is not rule], dict[Term, int]()
-                for part in right.new_parts(set()):
-                    args = tuple(places.get(arg, arg.id) for arg in part.args)
-                    places[part] = self.add(Node(part.op, args, part.attrs, part.type, node.origin), others)
-                return places.get(right, right.id)
+                return self._add_term(right, node.origin, [other for other in rules if other is not rule])
         return index
+
+    def _add_term(self, term: Term, origin: int, rules: Sequence[Rule]) -> int:
+        def add(part: Term, args: tuple[int, ...]) -> int:
+            return self.add(Node(part.op, args, part.attrs, part.type, origin), rules)
+
+        return term.fold(lambda leaf: leaf.id, add)
 
     def _right_side(self, rule: Rule, index: int) -> Term | None:
         matches: list[Bindings] = [{rule.atoms[0].columns[0].name: self._terms[index]}]
@@ -109,7 +112,10 @@ class _Rewriter:
 
     def _extended(self, bindings: Bindings, table: str, columns: Sequence[Variable]) -> Iterable[Bindings]:
         """The ways in which one atom matches the node that is bound to its first column."""
-        node = self.builder.nodes[bindings[columns[0].name].id]
+        term = bindings[columns[0].name]
+        node = self.builder.nodes[term.id]
+        if table == "Splat" and node.args and is_known(term):  # the search would have folded it
+            node = Node("Constant", (), constant(known(term).array).attrs, node.type)
         for own, args, attrs in rows_of(node.op, node.args, node.attrs) if node.op in OPS else ():
             found, values = dict(bindings), (*(self._terms[arg] for arg in args), *attrs)
             pairs = zip(columns[1:], values, strict=False)

@@ -60,9 +60,9 @@ class Forced(NamedTuple):
 
 def restructured(function, *args, names, prices=None, numerics="standard"):
     program = load(lower(function, *args))
-    made, given = set(), catalogue.Circumstances(prices or EagerPrices(), numerics, True)
     with program.module.context, ir.Location.unknown():
         source, origins = graph, _ = read_function(program)
+        made, given = set(), catalogue.Circumstances(prices or EagerPrices(), numerics, True, source)
         for own in catalogue.RESTRUCTURINGS:
             if own.name in names and (step := catalogue.applied(own, simplified(graph), given)):
                 graph = step.graph

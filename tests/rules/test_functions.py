@@ -83,9 +83,16 @@ SAME_ARGUMENTS = {
 }
 
 
+@pytest.fixture
+def dear_functions(tmp_path):
+    """Options under which every vector form pays."""
+    (tmp_path / "costs.json").write_text('{"format": 1, "nanoseconds": {"library_call": 1e3, "sine": 1e3}}')
+    return {"strict": True, "costs": tmp_path / "costs.json"}
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("rule", SAME_ARGUMENTS)
-def test_equal_arguments_give_equal_results_in_every_place(rule, dtype, tmp_path):
+def test_equal_arguments_give_equal_results_in_every_place(rule, dtype, dear_functions):
     def everywhere(many, few):
         in_a_loop, folded = lax.map(function, few), function(jnp.asarray(constant))
         in_a_branch = lax.cond(few[0] > 0, function, lambda x: 0 * function(x), few)
@@ -93,13 +100,31 @@ def test_equal_arguments_give_equal_results_in_every_place(rule, dtype, tmp_path
 
     function, constant = SAME_ARGUMENTS[rule], np.random.default_rng(0).uniform(0.1, 3, 100).astype(dtype)
     many = np.resize(constant, 1 << 16)
-    (tmp_path / "costs.json").write_text('{"format": 1, "nanoseconds": {"library_call": 1e3, "sine": 1e3}}')
     with jax.enable_x64():
-        ours = jit(everywhere, strict=True, costs=tmp_path / "costs.json")
+        ours = jit(everywhere, **dear_functions)
         first, *others, _ = ours(many, constant)
     assert rule in used_rules(*ours.reports)
     for other in others:
         np.testing.assert_array_equal(other, first)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("rule", SAME_ARGUMENTS)
+def test_equal_results_cancel_in_a_sum_that_follows(rule, dtype, dear_functions):
+    function, x = SAME_ARGUMENTS[rule], np.random.default_rng(0).uniform(0.1, 3, 4096).astype(dtype)
+    with jax.enable_x64():
+        ours = jit(lambda xs, ys: jax.tree.map(lambda x, y: function(x) - function(y), xs, ys), **dear_functions)
+        many, few = ours([x, x[:99]], [x, x[:99]])
+    assert rule in used_rules(*ours.reports)
+    assert not many.any() and not few.any()
+
+
+def test_an_exponent_that_folds_to_a_constant_takes_its_form():
+    x = np.random.default_rng(0).uniform(0.1, 3, 1 << 16).astype("f4")
+    ours = jit(lambda x, few: (x**5.0, few ** (jnp.ones(99) * 2 + 3)), disable="fold-*", strict=True)
+    many, few = ours(x, x[:99])
+    assert "whole-power" in used_rules(*ours.reports)
+    np.testing.assert_array_equal(few, many[:99])
 
 
 def test_a_constant_exponent_has_no_form_of_its_own_beside_one_that_varies():

@@ -245,3 +245,13 @@ def test_a_check_on_constants_is_made_ahead_of_time(tmp_path, divisor, is_used):
 def test_a_check_that_cannot_work_is_refused(tmp_path, text, complaint):
     with pytest.raises(RuleError, match=complaint):
         optimize(lower(jnp.abs, normal(3)), rules=write_rule(tmp_path, text))
+
+
+@pytest.mark.parametrize("option", ["", ":subsume", ":force"])
+def test_a_rule_that_scaled_its_product_is_guarded_whatever_its_options(tmp_path, option):
+    rule = f"""(rewrite (DotGeneral (DotGeneral a b "ab,bc->ac" p) v "ab,b->a" p)
+      (contract-last-first-scaled a [0 1] b [1 2] v [2] [0] p) {option} :name "vector-first")"""
+    a, b, v = (own.astype("f4") for own in KINDS["fill values that cancel"].arguments)
+    result = optimize(lower(chain, a, b, v), rules=write_rule(tmp_path, rule), disable="*", enable="vector-first")
+    assert "vector-first" in used_rules(result.report)
+    np.testing.assert_allclose(run(result.stablehlo, a, b, v)[0], a.astype(float) @ b @ v, atol=1e-3)
