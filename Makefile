@@ -36,6 +36,7 @@ figures: $(VENV)/.installed results/programs/.traced
 	$(BIN)/python -m experiments.function_errors
 	$(BIN)/python -m experiments.predictions
 	$(BIN)/python -m experiments.overhead
+	$(BIN)/python -m experiments.guest
 	$(BIN)/python -m experiments.scaling
 
 # The libraries pin their own jax, so they get an environment of their own.

@@ -11,6 +11,7 @@ from egraph_xla.readers.arguments import check_arguments
 from egraph_xla.readers.program import Source, load
 from egraph_xla.report import Report
 from egraph_xla.search.settings import PathLike, make_settings
+from egraph_xla.system.interrupts import interruptible
 from egraph_xla.system.pools import SEARCHERS
 
 
@@ -40,6 +41,7 @@ class Result:
         return serialize(self._optimized.program, format)
 
 
+@interruptible
 def optimize(
     source: Source,
     numerics: str = "standard",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
 
 from egraph_xla.costs.model import CostModel
 from egraph_xla.errors import OptimizationError
@@ -23,6 +23,7 @@ from egraph_xla.readers.masks import with_masks_as_selects
 from egraph_xla.report import Change, Report
 from egraph_xla.search.outcome import CUT_SHORT, Difference, Outcome
 from egraph_xla.search.settings import Settings
+from egraph_xla.system.interrupts import interruptible
 from egraph_xla.system.pools import SEARCHERS
 from egraph_xla.system.progress import progress_bar, show_step
 
@@ -37,6 +38,7 @@ class Optimized:
     outcome: Outcome | None = None
 
 
+@interruptible
 def optimize_program(
     program: Program,
     settings: Settings,
@@ -48,8 +50,8 @@ def optimize_program(
     started = time.monotonic()
     result = Optimized(program, Report(program.name, settings.numerics, settings.target, warnings=[*program.warnings]))
     deadline = started + settings.time_limit + settings.tune_budget
-    SEARCHERS.warm_up()
     try:
+        SEARCHERS.warm_up()
         with program.module.context, ir.Location.unknown():
             _optimize(result, settings, inputs, deadline, always_remember or settings.measures)
     except Exception as error:

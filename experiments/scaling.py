@@ -16,6 +16,7 @@ import jax
 import numpy as np
 import psutil
 
+from egraph_xla.mlir.program import bytecode_of
 from experiments import workloads
 from experiments.common import save
 
@@ -38,7 +39,7 @@ def constants(count: int, as_text: bool) -> str | bytes:
     """1 GiB in `count` parts. As text it takes twice that."""
     tables = [np.arange((1 << 28) // count, dtype=np.int32) + at for at in range(count)]
     lowered = jax.jit(lambda x: sum(x * table for table in tables) * 1).lower(np.int32(1))
-    return str(lowered.as_text()) if as_text else bytes(jax.interpreters.mlir.module_to_bytecode(lowered.compiler_ir()))
+    return str(lowered.as_text()) if as_text else bytecode_of(lowered.compiler_ir())
 
 
 def huge_splat(side: int) -> str:

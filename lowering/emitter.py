@@ -5,8 +5,8 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import func, stablehlo
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import func, stablehlo
 
 from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.ir.types import Literal, Number, Shape, TensorType

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from jax.extend import mlir as extend_mlir
-from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import func, stablehlo
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import func, stablehlo
 
 from egraph_xla.errors import OptimizationError
 from egraph_xla.mlir import ordering, xla
+from egraph_xla.mlir.copies import copy_for_xla
 from egraph_xla.mlir.payloads import spliced
-from egraph_xla.mlir.program import Program
+from egraph_xla.mlir.program import Program, bytecode_of
 from egraph_xla.mlir.signature import ALIASES, HloSignature
 
 _CHUNK_BYTES = 1 << 26
@@ -46,12 +47,21 @@ def stablehlo_text(program: Program) -> str:
 
 def portable_artifact(program: Program) -> bytes:
     version = stablehlo.get_version_from_compatibility_requirement(stablehlo.StablehloCompatibilityRequirement.WEEK_4)
-    return bytes(extend_mlir.serialize_portable_artifact(bytecode(program), version, True))
+    return bytes(extend_mlir.serialize_portable_artifact(bytecode_of(_module_for_xla(program)), version, True))
+
+
+def _module_for_xla(program: Program) -> Any:
+    return copy_for_xla(_with_payloads(program))
+
+
+def _with_payloads(program: Program) -> Any:
+    module = program.module
+    return ir.Module.parse(serialize(program, "stablehlo"), module.context) if program.payloads else module
 
 
 def runnable_copy(program: Program) -> Program:
     """A copy whose entry has the name that XLA looks for."""
-    copy = Program(program.name, ir.Module.parse(bytecode(program), program.module.context))
+    copy = Program(program.name, _module_for_xla(program))
     with copy.module.context:
         copy.entry.attributes["sym_name"] = ir.StringAttr.get("main")
     return copy
@@ -64,7 +74,7 @@ def hlo_proto(program: Program) -> bytes:
             _restore_tuples(copy, signature)
         elif signature:
             copy.module.operation.attributes[ALIASES] = ir.Attribute.parse(signature.aliases)
-        proto = xla.module_to_hlo_proto(copy.module, bool(signature and signature.is_flat and signature.result))
+        proto = xla.bytecode_to_hlo_proto(bytecode(copy), bool(signature and signature.is_flat and signature.result))
     return ordering.restored(proto)
 
 
@@ -111,16 +121,9 @@ def _write_text(program: Program, stream: Any) -> None:
     stream.writelines(spliced(printed.getvalue(), program.payloads))
 
 
-def _write_bytecode(program: Program, stream: Any) -> None:
-    module = program.module
-    if program.payloads:
-        module = ir.Module.parse(serialize(program, "stablehlo"), module.context)
-    module.operation.write_bytecode(file=stream)
-
-
 _WRITERS: dict[str, Callable[[Program, Any], None]] = {
     "stablehlo": _write_text,
-    "bytecode": _write_bytecode,
+    "bytecode": lambda program, stream: _with_payloads(program).operation.write_bytecode(file=stream),
     "portable": lambda program, stream: stream.write(portable_artifact(program)),
     "hlo": lambda program, stream: stream.write(xla.hlo_proto_to_text(hlo_proto(program)).encode()),
     "hlo-proto": lambda program, stream: stream.write(hlo_proto(program)),

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
 
 from egraph_xla.ir.graph import (
     CAPTURE,
@@ -25,6 +25,7 @@ from egraph_xla.lowering.outlining import as_one_kernel
 from egraph_xla.lowering.placement import Placement
 from egraph_xla.lowering.workarounds import clamp_nested_slices, updates_to_store
 from egraph_xla.mlir.attributes import dict_of
+from egraph_xla.mlir.copies import empty_like
 from egraph_xla.mlir.locations import Origin, location_of
 from egraph_xla.mlir.symbols import copy_symbols
 from egraph_xla.ops import Trait, ops_with
@@ -35,18 +36,18 @@ _IN_MEMORY = STRUCTURAL | ops_with(Trait.LIBRARY) | {"Constant", "ClosedOver", "
 
 def write_module(graph: Graph, origins: Sequence[Origin], entry: Any, source: Any, target: str) -> Any:
     """A verified copy of the module `source` in which the function `entry` has `graph` as its body."""
-    module = ir.Module.create(source.operation.location)
-    for name, attribute in dict_of(source.operation).items():
-        module.operation.attributes[name] = attribute
+    module = empty_like(source)
     with ir.InsertionPoint(module.body):
         function = ir.Operation.create("func.func", attributes=dict_of(entry), regions=1, loc=entry.location)
     _Writer(graph, origins, entry, function, target).write()
+    for op in (view.operation for view in source.body if "sym_name" not in view.attributes):  # another front end's
+        op.clone(ir.InsertionPoint(function))
     copy_symbols(function, source, module, keep_public=True)
     module.operation.verify()
     return module
 
 
-def _empty_like(block: Any, region: Any) -> Any:
+def _block_like(block: Any, region: Any) -> Any:
     arguments = list(block.arguments)
     return region.blocks.append(*(a.type for a in arguments), arg_locs=[a.location for a in arguments])
 
@@ -63,7 +64,7 @@ class _Writer:
         self._module = function.parent
         self._placement = Placement(graph)
         self._values: dict[tuple[int, int], Any] = {}
-        self._blocks = {ROOT: _empty_like(source.regions[0].blocks[0], function.regions[0])}
+        self._blocks = {ROOT: _block_like(source.regions[0].blocks[0], function.regions[0])}
         # A region is filled before its op can be made, so until then its block waits in the function.
         for node in graph.nodes:
             if node.op == OPAQUE and node.attrs[1].source == WRITTEN_ANEW:
@@ -74,7 +75,7 @@ class _Writer:
                     )
             elif node.op == OPAQUE:
                 for (scope, _), region in zip(node.attrs[1].regions, self._source_op(node).regions, strict=True):
-                    self._blocks[scope] = _empty_like(region.blocks[0], function.regions[0])
+                    self._blocks[scope] = _block_like(region.blocks[0], function.regions[0])
         self._absorbed = self._nested_concatenations()
         self._stored_updates = updates_to_store(graph) if target == "cpu" else {}
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import func, stablehlo
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import func, stablehlo
 
 from egraph_xla.ir.graph import WHILE
 

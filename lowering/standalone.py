@@ -1,6 +1,6 @@
 """A graph without regions or opaque ops as a module of its own."""
 
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
 
 from egraph_xla.ir.graph import PARAMETER, Graph
 from egraph_xla.ir.types import TensorType

@@ -13,7 +13,7 @@ from egraph_xla.display.tables import notebook_html, with_prefix
 from egraph_xla.errors import Error
 from egraph_xla.jitting.calls import Call
 from egraph_xla.measuring.device import Device, describe
-from egraph_xla.measuring.session import Session, runnable_text
+from egraph_xla.measuring.session import Session
 from egraph_xla.measuring.timing import ratio
 from egraph_xla.measuring.versions import versions
 from egraph_xla.mlir.program import Program
@@ -123,7 +123,7 @@ def bench(
 def _measure(m: Measurement, session: Session, other: Program, rounds: int, seconds: float, float64: bool) -> None:
     if float64:
         session.compute_in_float64()
-    session.add("other", runnable_text(other))
+    session.add("other", session.text_of(other))
     m.compile_seconds_before, m.peak_bytes_before, _ = session.compile("input")
     m.compile_seconds_after, m.peak_bytes_after, _ = session.compile("other")
     before, after = session.check("input"), session.check("other")

@@ -1,4 +1,4 @@
-"""Measurements as a table, JSON or CSV, and back."""
+"""Measurements as a table, JSON or CSV."""
 
 import csv
 import io
@@ -10,13 +10,10 @@ from typing import Any
 
 from egraph_xla.benchmarks.bench import Measurement
 from egraph_xla.display.tables import table, with_prefix
-from egraph_xla.errors import InputError
-from egraph_xla.system.text import decode
 
 Record = dict[str, Any]
 FORMAT = 1
 _TOLERATED_LOSS = 0.05
-_TEXT_FIELDS = ("name", "status", "detail", "device")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
@@ -32,8 +29,9 @@ def as_csv(records: Sequence[Record]) -> str:
         return f"'{value}" if str(value).startswith(_FORMULA_STARTS) else value
 
     output = io.StringIO()
-    writer = csv.DictWriter(output, list(Measurement("").to_dict()), extrasaction="ignore")
-    writer.writeheader()
+    columns = dict.fromkeys(name for record in (Measurement("").to_dict(), *records) for name in record)
+    writer = csv.DictWriter(output, columns)
+    writer.writerow({name: cell(name) for name in columns})
     writer.writerows({name: cell(value) for name, value in record.items()} for record in records)
     return output.getvalue()
 
@@ -74,25 +72,6 @@ def as_table(records: Sequence[Record]) -> str:
             ", ".join([good[0]["device"], *(f"{name} {version}" for name, version in good[0]["versions"].items())])
         )
     return "\n".join(lines) + "\n"
-
-
-def read_records(path: Path) -> list[Record]:
-    def value(name: str, cell: str) -> Any:
-        return cell.removeprefix("'") if name in _TEXT_FIELDS else json.loads(cell or "null")
-
-    try:
-        text = decode(path.read_bytes())
-        if text.lstrip().startswith("{"):
-            stored = json.loads(text)["measurements"]
-        else:
-            stored = [
-                {name: value(name, cell) for name, cell in row.items()} for row in csv.DictReader(io.StringIO(text))
-            ]
-        if not stored:
-            raise ValueError("it holds no measurement")
-        return [Measurement(record["name"]).to_dict() | record for record in stored]
-    except (OSError, ValueError, LookupError, TypeError, RecursionError, csv.Error) as error:
-        raise InputError(f"{path}: not the JSON or CSV output of `egraph-xla bench`: {error}") from None
 
 
 def regressions(baseline: Sequence[Record], records: Sequence[Record]) -> Iterator[str]:

@@ -5,6 +5,7 @@ import sys
 
 from egraph_xla.benchmarks import records
 from egraph_xla.benchmarks.bench import Measurement, bench
+from egraph_xla.benchmarks.reading import read_records
 from egraph_xla.cli.common import optimizer_options, write_output
 from egraph_xla.errors import Error, InputError
 from egraph_xla.readers.files import programs_in
@@ -18,8 +19,8 @@ def run(arguments: argparse.Namespace) -> int:
     format = arguments.format or (output.suffix[1:] if output and output.suffix[1:] in _WRITERS else "table")
     if arguments.resume and (not output or format == "table"):
         raise Error("--resume needs -o with a JSON or CSV file")
-    baseline = records.read_records(arguments.baseline) if arguments.baseline else None
-    earlier = records.read_records(output) if arguments.resume and output.exists() else []
+    baseline = read_records(arguments.baseline) if arguments.baseline else None
+    earlier = read_records(output) if arguments.resume and output.exists() else []
     done = {record["name"]: record for record in earlier}
     sources = [source for path in arguments.input for source in (programs_in(path) if path.is_dir() else [path])]
     with progress_bar("timing", len(sources)) as bar:
@@ -33,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
                     if len(sources) == 1:
                         raise
                     measured = Measurement(str(source), detail=str(error))
-                done[str(source)] = measured.to_dict()
+                done[str(source)] = done.get(str(source), {}) | measured.to_dict()
                 if output:
                     write_output(output, _WRITERS[format](list(done.values())))
             bar.update()

@@ -150,7 +150,7 @@ def _start_workers(arguments: argparse.Namespace) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
-    if arguments.command == "run":  # errors and signals are the script's own
+    if arguments.command == "run":
         return int(import_module("egraph_xla.cli.run").run(arguments))
     if argv is None:
         # Python would hold Ctrl-C back until native code returns. Workers end with their parent.

@@ -13,6 +13,7 @@ from egraph_xla.language import library
 from egraph_xla.language.library import RuleText
 from egraph_xla.proving import statuses
 from egraph_xla.proving.statuses import PROVED, REFUTED, TESTED_ONLY, Status
+from egraph_xla.system.machine import cores
 from egraph_xla.system.progress import progress_bar
 
 
@@ -26,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
     ]
     counts, entries = Counter[str](), {}
     # z3 holds the interpreter's lock, and its answers can depend on what it was asked before.
-    pool = ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn"))
+    pool = ProcessPoolExecutor(cores(), mp_context=multiprocessing.get_context("spawn"))
     with pool, progress_bar("proving rules", len(jobs)) as bar:
         for (text, at, _), status in zip(jobs, pool.map(_prove, jobs), strict=True):
             rule, file = files[text].rules[at], files[text]

@@ -1,22 +1,19 @@
-"""`egraph-xla run`. A script may set JAX's variables before it imports JAX, so JAX is not imported for it."""
+"""`egraph-xla run`. The process becomes a fresh `python SCRIPT`, so that the script can tell no difference."""
 
 import argparse
-import atexit
+import json
 import os
-import runpy
+import signal
+import subprocess
 import sys
-from pathlib import Path
-from types import TracebackType
 from typing import Any
 
-import wrapt
-
 import egraph_xla
+from egraph_xla.cli import startup
 from egraph_xla.cli.common import optimizer_options
-from egraph_xla.display.lines import one_line
 from egraph_xla.errors import Error
 
-_MOST_LINES = 8
+_WITHOUT_STARTUP = ("-E", "-I", "-S")  # a launcher's flags, under which Python would not run our `sitecustomize`
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -33,17 +30,11 @@ def run(arguments: argparse.Namespace) -> int:
     except Error as error:
         print(f"egraph-xla: error: {error}", file=sys.stderr)
         return 1 if line else 2
-    installed: list[Any] = []
-    wrapt.register_post_import_hook(lambda _: installed.append(egraph_xla.install(**options)), "jax")
-    atexit.register(_summarize, installed, os.getpid())
-    sys.argv, sys.excepthook = line, _print_without_our_frames
-    if not sys.flags.safe_path:
-        sys.path[0] = os.getcwd() if is_module else str(Path(line[0]).resolve().parent)
-    if is_module:
-        runpy.run_module(line[0], run_name="__main__", alter_sys=True)
-    else:
-        runpy.run_path(line[0], run_name="__main__")
-    return 0
+    command = [sys.executable, *_interpreter_flags(), "-m" if is_module else "--", *line]
+    if os.name == "posix":
+        os.execve(sys.executable, command, _environment(options))
+    signal.signal(signal.SIGINT, lambda *_: None)  # the console sends it to the script too
+    return subprocess.call(command, env=_environment(options))
 
 
 def _checked_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -57,21 +48,15 @@ def _checked_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return options | {"rules": rules, "costs": costs, "strict": arguments.strict}
 
 
-def _print_without_our_frames(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    start = trace
-    while trace:
-        if trace.tb_frame.f_globals.get("__name__") in ("runpy", __name__):
-            start = trace.tb_next
-        trace = trace.tb_next
-    sys.__excepthook__(kind, error.with_traceback(start), start)
+def _interpreter_flags() -> list[str]:
+    """As `multiprocessing` passes them on, which leaves out -u."""
+    flags: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    is_unbuffered = getattr(sys.stdout, "write_through", False)
+    return [flag for flag in flags if flag not in _WITHOUT_STARTUP] + ["-u"] * is_unbuffered
 
 
-def _summarize(installed: list[Any], process: int) -> None:
-    if os.getpid() != process or not sys.stderr or sys.stderr.closed:
-        return
-    reports, skipped = (installed[0].reports, installed[0].skipped) if installed else ([], 0)
-    failed, seconds = sum(bool(report.fallback) for report in reports), sum(report.seconds for report in reports)
-    counts = f"{len(reports) - failed} optimized in {seconds:.1f} s, {failed} fell back, {skipped} too small to matter"
-    heaviest = sorted(reports, key=lambda report: (not report.fallback, -report.predicted_seconds_before))
-    lines = [f"egraph-xla: programs: {counts}", *(f"  {one_line(report)}" for report in heaviest[:_MOST_LINES])]
-    print(*lines, sep="\n", file=sys.stderr)
+def _environment(options: dict[str, Any]) -> dict[str, str]:
+    changed = {name: value for name, value in os.environ.items() if name == "PYTHONPATH"}
+    request = {"options": options, "environment": changed, "home": os.path.dirname(egraph_xla.__path__[0])}
+    path = os.pathsep.join([*startup.__path__, *filter(None, changed.values())])
+    return {**os.environ, "PYTHONPATH": path, "EGRAPH_XLA_RUN": json.dumps(request, default=str)}

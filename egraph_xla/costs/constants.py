@@ -7,6 +7,8 @@ from importlib import metadata, resources
 from pathlib import Path
 
 from egraph_xla.errors import InputError
+from egraph_xla.system.interrupts import interruptible
+from egraph_xla.system.limits import MAX_COSTS_BYTES, read_file
 
 FORMAT = 1
 
@@ -21,15 +23,20 @@ def built_in_constants(target: str) -> dict[str, float]:
 
 def read_constants(target: str, path: Path | None = None) -> dict[str, float]:
     """A user's file overrides the kinds of work that it names, so it stays valid when kinds are added."""
-    if path is None:
-        return built_in_constants(target)
+    return built_in_constants(target) | _read(path) if path else built_in_constants(target)
+
+
+@interruptible
+def _read(path: Path) -> dict[str, float]:
     try:
-        stored = json.loads(path.read_bytes())
+        stored = json.loads(read_file(path, MAX_COSTS_BYTES))
         if stored["format"] > FORMAT:
             raise ValueError(f"format {stored['format']} is newer than this version reads")
         own = {kind: float(value) for kind, value in stored["nanoseconds"].items()}
         if not all(0 <= value < math.inf for value in own.values()):
             raise ValueError("a constant is negative or not finite")
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path}: not a file of cost constants: {error}") from None
-    return built_in_constants(target) | own
+    return own

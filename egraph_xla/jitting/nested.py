@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
 
 from egraph_xla.ir.types import Literal
 from egraph_xla.jitting.marks import Mark, read_mark, without_mark
@@ -17,7 +17,7 @@ from egraph_xla.report import Report
 
 
 def take_marks(module: Any) -> dict[str, Mark]:
-    """By the functions' new names. JAX's persistent cache then sees no serial number of ours."""
+    """By the functions' new names. No cache, profile or exported file then sees a serial number of ours."""
     symbols, marks = symbols_of(module), {}
     for name, function in list(symbols.items()):
         if mark := read_mark(name):
@@ -25,6 +25,9 @@ def take_marks(module: Any) -> dict[str, Mark]:
             ir.SymbolTable.replace_all_symbol_uses(name, plain, module.operation)
             ir.SymbolTable.set_symbol_name(function, plain)
             symbols[plain], marks[plain] = function, mark
+    for call in _calls_in(module.operation) if marks else ():
+        if isinstance(place := call.location, ir.NameLoc):
+            call.location = ir.Location.name(without_mark(place.name_str), place.child_loc)
     return marks
 
 

@@ -36,10 +36,10 @@ class Optimizer:
 
     def optimize(self, program: Program, platform: str, inputs: Sequence[Array] | None) -> tuple[Any, Report]:
         """The module to use in place of the program's. Raises only if `strict`."""
-        # A script whose modules are all skipped never pays for importing the pipeline.
-        from egraph_xla.jitting.sharing import optimize_once
-
         try:
+            # A script whose modules are all skipped never pays for importing the pipeline.
+            from egraph_xla.jitting.sharing import optimize_once
+
             if platform not in TARGET_OF_PLATFORM:
                 raise OptimizationError(f"there is no cost model for {platform}")
             module, report = optimize_once(program, self.settings[TARGET_OF_PLATFORM[platform]], inputs, self.strict)

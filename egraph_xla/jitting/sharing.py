@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
 
 from egraph_xla.ir.types import Array
 from egraph_xla.lowering.formats import bytecode
-from egraph_xla.measuring.remembering import LARGEST_STORED, key_of
+from egraph_xla.measuring.remembering import key_of
 from egraph_xla.mlir import xla
 from egraph_xla.mlir.program import Program
 from egraph_xla.pipeline import optimize_program
@@ -19,6 +19,7 @@ from egraph_xla.search.settings import Settings
 from egraph_xla.system import cache
 
 _CLUSTER_MILLISECONDS = 600_000
+_LARGEST_STORED = 16 << 20  # bytes. A larger module is mostly weights, and is quickly made again from its decisions.
 
 
 def optimize_once(
@@ -32,11 +33,11 @@ def optimize_once(
     cached = entry is not None
     if entry is None:
         optimized = optimize_program(program, settings, inputs, strict, always_remember=True)
-        if source.size > LARGEST_STORED and not cluster:
+        if source.size > _LARGEST_STORED and not cluster:
             return optimized.program.module, optimized.report
         entry = optimized.report.to_json().encode() + b"\0" + bytecode(optimized.program)
         cached, was_busy = optimized.report.cached, (optimized.report.tuning or {}).get("busy")
-        if not (optimized.report.fallback or optimized.report.warnings or was_busy):
+        if not (optimized.report.fallback or optimized.report.warnings or was_busy or source.size > _LARGEST_STORED):
             cache.put(key, entry)
     report_text, _, module = (_agreed(cluster, program, settings, entry) if cluster else entry).partition(b"\0")
     report = Report.from_json(report_text)
@@ -55,9 +56,10 @@ def _agreed(client: Any, program: Program, settings: Settings, own: bytes) -> by
     No host waits for another, so one may also compile a program that the others never do.
     """
     # Source locations are left out, since paths differ between hosts.
-    text = program.module.operation.get_asm(assume_verified=True)
+    text = cache.Digest()
+    program.module.operation.print(file=text, binary=True, assume_verified=True)
     key = "egraph_xla/" + cache.digest(
-        text,
+        text.hash.digest(),
         settings.numerics,
         settings.disable,
         settings.enable,

@@ -15,6 +15,8 @@ from egraph_xla.language.helpers.checks import ACCURACY
 from egraph_xla.language.reach import sources_of
 from egraph_xla.language.rules import Rule
 from egraph_xla.options import TIERS
+from egraph_xla.system.interrupts import interruptible
+from egraph_xla.system.limits import MAX_RULE_BYTES, read_file
 from egraph_xla.system.text import decode
 
 BUILT_IN = Path(str(resources.files("egraph_xla.rules"))).resolve()
@@ -46,9 +48,10 @@ def _tier_of(file: Path, roots: Iterable[Path]) -> str | None:
     return next((folder.name for folder in file.absolute().parents[:depth] if folder.name in TIERS), None)
 
 
+@interruptible
 def _read(path: Path) -> str:
     try:
-        return decode(path.read_bytes())
+        return decode(read_file(path, MAX_RULE_BYTES))
     except OSError as error:
         raise RuleError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:

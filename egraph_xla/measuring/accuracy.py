@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
 
 from egraph_xla.ir.dtypes import float_info, is_inexact, name_of
 from egraph_xla.ir.types import Array

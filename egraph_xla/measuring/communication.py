@@ -2,9 +2,11 @@
 
 import math
 import re
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import jax
 
@@ -12,6 +14,7 @@ from egraph_xla.costs.model import CostModel
 from egraph_xla.lowering.formats import bytecode, runnable_copy
 from egraph_xla.measuring.subject import Decided, Subject
 from egraph_xla.mlir import xla
+from egraph_xla.mlir.program import Program
 from egraph_xla.system.worker import Worker, WorkerFailure
 
 _MOST_DEVICES = 64
@@ -33,13 +36,14 @@ def without_more_communication(subject: Subject, decide: Callable[[Subject], Dec
     if model.price(free.outcome.work[1]) > (1 - _WORTHWHILE) * model.price(local.outcome.work[1]):
         return local
     worker = Worker(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=str(devices), XLA_FLAGS="")
+
+    def collectives_of(own: Program) -> Any:
+        module, seconds = bytecode(runnable_copy(own)), min(_SECONDS, subject.deadline - time.monotonic())
+        memory = subject.settings.memory_limit
+        return worker.call(f"{__name__}:collectives", module, own.count("replicas"), seconds=seconds, memory=memory)
+
     try:
-        before, after = (
-            worker.call(
-                f"{__name__}:collectives", bytecode(runnable_copy(p)), program.count("replicas"), seconds=_SECONDS
-            )
-            for p in (program, subject.lowered(free.outcome.graph))
-        )
+        before, after = map(collectives_of, (program, subject.lowered(free.outcome.graph)))
     except WorkerFailure as failure:
         warning = f"only local rewrites were made, since the partitioner could not check others: {failure}"
         return local._replace(warnings=(*local.warnings, warning[:300]))

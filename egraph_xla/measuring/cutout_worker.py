@@ -1,7 +1,7 @@
 """What the measuring worker runs to time two forms of a cut-out."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures  # its executors load `queue`, which the caller does without
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +40,7 @@ def time_forms(target: str, forms: Sequence[Form], looped: bool, index_bound: in
 
         return of_trips if looped else lambda calls: executable.seconds(arguments, calls)
 
-    with ThreadPoolExecutor(len(forms)) as threads:
+    with futures.ThreadPoolExecutor(len(forms)) as threads:
         compiling = [threads.submit(Executable, form.module, device, _WHOLE_LOOP_PASS) for form in forms]
         arguments = list(map(arguments_of, forms))
     first, second = (runner(job.result(), own) for job, own in zip(compiling, arguments, strict=True))

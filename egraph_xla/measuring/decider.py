@@ -51,7 +51,7 @@ def decide(subject: Subject) -> Decided:
         models = map(CostModel, (settings.constants, built_in_constants(settings.target)))
         if not settings.tune_budget and all(sum(m.node_times(subject.graph)) < _TOO_SHORT_TO_TIME for m in models):
             return _by_model(subject)._replace(log=log | {"reason": "it is too short to time"})
-        with Device(settings.target, settings.memory_limit, subject.on_step) as device:
+        with Device(settings.target, settings.memory_limit, subject.on_step, subject.deadline) as device:
             decided = _Measurer(subject, device, log).decide()
     if settings.tune_budget and decided.log and not decided.log["measured"] and "reason" in decided.log:
         return decided._replace(warnings=(f"the whole program was not tuned: {decided.log['reason']}",))
@@ -69,10 +69,10 @@ class _Measurer:
     def __init__(self, subject: Subject, device: Device, log: dict[str, Any]) -> None:
         self._subject, self._device, self._log, self._started = subject, device, log, time.monotonic()
         self._graph, self._budget = subject.graph, subject.settings.tune_budget
-        device.worker()  # it starts meanwhile
         self._planner = Planner(subject)
         self._guard: Guard | None = None
         with self._noting_why_not():
+            device.worker()  # it starts meanwhile
             self._guard = Guard(subject, self._planner, device, log, max(_FOR_COMPILING, self._budget))
             if len(self._graph.nodes) >= _HEAD_START_NODES:
                 device.in_background(self._guard.compile_input)

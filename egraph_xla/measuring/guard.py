@@ -4,19 +4,18 @@ import math
 import time
 from typing import Any, NamedTuple
 
-import psutil
-
 from egraph_xla.errors import Error, OptimizationError
 from egraph_xla.ir.graph import RESULT
 from egraph_xla.measuring.device import Device
 from egraph_xla.measuring.plans import Plan, Planner
-from egraph_xla.measuring.session import Session, runnable_text
+from egraph_xla.measuring.session import Session
 from egraph_xla.measuring.subject import Subject
 from egraph_xla.measuring.timing import Duel, Terms
 from egraph_xla.measuring.whole_worker import INPUT, Compiled
 from egraph_xla.report import Verdict
 from egraph_xla.search.outcome import Choice
 from egraph_xla.search.patches import CycleError
+from egraph_xla.system.machine import available_memory
 from egraph_xla.system.worker import WorkerFailure
 
 _MEMORY_GROWTH, _MEMORY_SLACK = 1.3, 32 << 20
@@ -66,7 +65,7 @@ class Guard:
         self._input = input = self.compile_input()
         self._has_started = True
         try:
-            if 3 * input.peak_bytes > min(self._device.memory, psutil.virtual_memory().available):
+            if 3 * input.peak_bytes > min(self._device.memory, available_memory()):
                 raise OptimizationError("it needs too much memory to run twice")
             self.session.start(seconds + (input.peak_bytes - input.temporary_bytes) / _DRAWN_BYTES_PER_SECOND)
             self._is_finite = self._log["finite_results"] = self.session.check(INPUT).finite
@@ -82,7 +81,7 @@ class Guard:
         """The entrant, if it is no slower than the input and keeps the other bounds."""
         self._subject.on_step("timing the whole program")
         try:
-            text = runnable_text(self._subject.lowered(self._planner.graph(choice, plan)))
+            text = self.session.text_of(self._subject.lowered(self._planner.graph(choice, plan)))
         except CycleError:
             return Refusal("not timed", "its changes do not fit together")
         if text in self._names:

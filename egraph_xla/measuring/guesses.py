@@ -1,7 +1,7 @@
 """Arguments to time a program on, where the user gave none."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from egraph_xla.ir.types import Array, Literal, TensorType
 from egraph_xla.ops import Trait, ops_with
 
 _SMALL_INTEGERS = 8
+_ALIGNMENT = 64  # bytes
 _KEEPING_VALUES = ops_with(Trait.PICKS) | {CAPTURE, "Convert"}
 
 
@@ -38,8 +39,18 @@ def index_limits(graph: Graph) -> tuple[tuple[int, int], ...]:
     return tuple(limits.items())
 
 
-def made_up_arguments(types: Sequence[TensorType], hints: Hints = Hints()) -> Iterator[list[Array]]:  # noqa: B008
-    """Guesses at valid arguments, from the most varied to the tamest."""
+def _aligned(type: TensorType) -> Array:
+    """Room for f32 of its shape, which XLA can use on a CPU without a copy."""
+    raw = np.empty(4 * type.size + _ALIGNMENT, np.uint8)
+    return np.ndarray(type.shape, np.float32, raw, -raw.ctypes.data % _ALIGNMENT)
+
+
+def made_up_arguments(
+    types: Sequence[TensorType],
+    hints: Hints = Hints(),  # noqa: B008
+    place: Callable[[Array], Any] = np.array,
+) -> Iterator[list[Any]]:
+    """Guesses at valid arguments, from the most varied to the tamest. Each goes through `place` once it is drawn."""
     random_state, limits, known = np.random.default_rng(0), dict(hints.index_limits), dict(hints.known)
 
     def draw(position: int, type: TensorType, positive_up_to_rank: int) -> Array:
@@ -49,12 +60,11 @@ def made_up_arguments(types: Sequence[TensorType], hints: Hints = Hints()) -> It
         elif type.rank <= positive_up_to_rank:
             values = random_state.uniform(0.5, 1.0, type.shape) / (math.prod(type.shape[:-1]) if type.rank > 1 else 1)
         else:
-            values = random_state.standard_normal(type.shape, np.float32) / math.sqrt(
-                min(1024, max(1, math.prod(type.shape[:-1])))
-            )
+            values = random_state.standard_normal(dtype=np.float32, out=_aligned(type))
+            values /= math.sqrt(min(1024, max(1, math.prod(type.shape[:-1]))))
         if hints.solves and is_inexact(type.dtype) and type.rank > 1 and type.shape[-1] == type.shape[-2]:
             values = values + 4 * np.eye(type.shape[-1])
-        return np.asarray(values).astype(DTYPES[type.dtype].numpy)
+        return np.asarray(values).astype(DTYPES[type.dtype].numpy, copy=False)
 
     for rank in (-1, 1, 64):
-        yield [known[at].array.copy() if at in known else draw(at, type, rank) for at, type in enumerate(types)]
+        yield [place(known[at].array if at in known else draw(at, type, rank)) for at, type in enumerate(types)]

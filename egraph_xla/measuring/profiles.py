@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
 
 from egraph_xla.ir.graph import Graph
 from egraph_xla.measuring import profile_worker
 from egraph_xla.measuring.device import Device, describe
 from egraph_xla.measuring.kernels import TAG
-from egraph_xla.measuring.session import Session, runnable_text
+from egraph_xla.measuring.session import Session
 from egraph_xla.measuring.subject import Subject
 from egraph_xla.mlir.locations import source_line
 from egraph_xla.mlir.program import Program
@@ -38,7 +38,7 @@ def profile_lines(subject: Subject, graphs: Sequence[Graph]) -> tuple[list[Profi
             with subject.program.module.context, ir.Location.unknown():
                 program = subject.lowered(graph)
                 lines = _tag_lines(program)
-            session.add("tagged", runnable_text(program, has_locations=True))
+            session.add("tagged", session.text_of(program, has_locations=True))
             kernels = session.run(profile_worker.kernels_of, ["tagged"], "tagged")
             session.unload("tagged")
             seconds, runs = defaultdict[str, float](float), defaultdict[str, float](float)

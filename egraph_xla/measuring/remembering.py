@@ -1,26 +1,31 @@
 """Stores what was decided for a graph, so that a rerun gives the same program although timings never repeat."""
 
 import contextlib
-import dataclasses
 import functools
-import io
-import pickle
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from egraph_xla.errors import Error
+from egraph_xla.ir.graph import Graph, Node, OpaqueOp, Scope
+from egraph_xla.ir.types import LARGEST_LITERAL, Literal, TensorType
 from egraph_xla.language.library import BUILT_IN
 from egraph_xla.measuring.device import identity
 from egraph_xla.measuring.subject import Decided, Subject
 from egraph_xla.measuring.versions import versions
-from egraph_xla.search.outcome import CUT_SHORT
+from egraph_xla.ops.blocks import Blocks
+from egraph_xla.ops.convolution import Groups, Window
+from egraph_xla.ops.guards import Written
+from egraph_xla.report import Change, RuleReport
+from egraph_xla.search.outcome import CUT_SHORT, Difference, Outcome
 from egraph_xla.search.settings import Settings
 from egraph_xla.system import cache
+from egraph_xla.system.records import Codec
 
 _BUSY_SECONDS = 3600  # for so long, what was decided on a busy machine stands
-LARGEST_STORED = 1 << 28  # bytes; storing and loading an entry takes several times its size in memory
+_ATTRIBUTES = (TensorType, Literal, OpaqueOp, Blocks, Groups, Window, Written)
+CODEC = Codec(Decided, Outcome, Difference, Change, RuleReport, Graph, Node, Scope, *_ATTRIBUTES)
 
 
 def key_of(program: bytes, settings: Settings, *more: object) -> str:
@@ -42,38 +47,43 @@ def _code_digest() -> str:
 
 def remembered(subject: Subject, decide: Callable[[Subject], Decided]) -> tuple[Decided, bool]:
     """And whether it was found in the cache. A graph has no source locations, so moving a line costs nothing."""
-    source, program = cache.Digest(), subject.program
-    pickler = pickle.Pickler(source)
-    pickler.fast = True  # the bytes then depend on the values alone, and not on which objects are shared
-    pickler.dump(subject.graph)
+    digests = _digests(subject.graph)
     inputs = [array.tobytes() for array in subject.inputs or ()]
-    key = key_of(source.hash.digest(), subject.settings, "decided", _shardings(subject), *inputs)
+    source = CODEC.pack(_with_literals(subject.graph, digests))
+    key = key_of(source, subject.settings, "decided", _shardings(subject), *inputs)
     if stored := cache.get(key):
-        with contextlib.suppress(pickle.UnpicklingError):
-            expiry, decided = _RecordsOnly(io.BytesIO(stored)).load()
-            if expiry is None or time.time() < expiry:
-                return decided, True
+        expiry, decided = CODEC.unpack(stored)
+        if expiry is None or time.time() < expiry:
+            return _with_graph_literals(decided, {digest: literal for literal, digest in digests.items()}), True
     decided = decide(subject)
     outcome, expiry = decided.outcome, time.time() + _BUSY_SECONDS if (decided.log or {}).get("busy") else None
     is_whole = outcome.stop_reason not in CUT_SHORT and all(rule.status != "failed" for rule in outcome.rules)
-    if is_whole and source.size < LARGEST_STORED and not program.payloads:
-        cache.put(key, pickle.dumps((expiry, decided)))
+    if is_whole and time.monotonic() < subject.deadline and not subject.program.payloads:
+        cache.put(key, CODEC.pack((expiry, _with_graph_literals(decided, digests))))
     return decided, False
+
+
+def _digests(graph: Graph) -> dict[Literal, Literal]:
+    """What stands for each large constant of the input, in a key and in an entry."""
+    literals = {own for node in graph.nodes for own in node.attrs if isinstance(own, Literal)}
+    large = (own for own in literals if own.type.size > LARGEST_LITERAL and not own.is_splat)
+    return {own: own._replace(data=cache.digest(own.data).encode()) for own in large}
+
+
+def _with_literals(graph: Graph, others: Mapping[Literal, Literal]) -> Graph:
+    if not others:
+        return graph
+    nodes = (node._replace(attrs=tuple(others.get(own, own) for own in node.attrs)) for node in graph.nodes)
+    return replace(graph, nodes=tuple(nodes))
+
+
+def _with_graph_literals(decided: Decided, others: Mapping[Literal, Literal]) -> Decided:
+    return decided._replace(outcome=decided.outcome._replace(graph=_with_literals(decided.outcome.graph, others)))
 
 
 def _shardings(subject: Subject) -> tuple[bool, str]:
     """What a sharded program may communicate depends on attributes that a graph does not hold."""
     if not any(scope.partitioned for scope in subject.graph.scopes):
         return False, ""
-    return subject.program.has_all_shardings, subject.program.module.operation.get_asm(assume_verified=True)
-
-
-class _RecordsOnly(pickle.Unpickler):
-    """A cache may be shared, so an entry can build our records and call nothing else."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        if module.startswith("egraph_xla.") and "." not in name and not module.endswith("__main__"):
-            found = super().find_class(module, name)
-            if isinstance(found, type) and (issubclass(found, tuple) or dataclasses.is_dataclass(found)):
-                return found
-        raise pickle.UnpicklingError(f"{module}.{name} is not one of our records")
+    text = subject.program.module.operation.get_asm(assume_verified=True, large_elements_limit=LARGEST_LITERAL)
+    return subject.program.has_all_shardings, text

@@ -14,6 +14,7 @@ from egraph_xla.measuring.accuracy import tolerance
 from egraph_xla.measuring.device import Device
 from egraph_xla.measuring.guesses import Hints, index_limits
 from egraph_xla.measuring.timing import Duel, Terms
+from egraph_xla.measuring.weights import Weights
 from egraph_xla.measuring.whole_worker import INPUT, Checked, Compiled
 from egraph_xla.mlir.program import Program
 from egraph_xla.mlir.signature import ALIASES
@@ -26,10 +27,12 @@ _SAME_ORDER = 4
 _DONATION = re.compile(r"(?:tf\.aliasing_output|jax\.buffer_donor) =")
 
 
-def runnable_text(program: Program, has_locations: bool = False) -> str:
+def runnable_text(program: Program, weights: Weights | None = None, has_locations: bool = False) -> str:
     """The program without donation, so that one set of arguments serves many calls."""
     copy = runnable_copy(program)
     copy.has_locations = has_locations
+    if weights:
+        weights.pass_as_arguments(copy)
     if ALIASES in copy.module.operation.attributes:
         del copy.module.operation.attributes[ALIASES]
     return _DONATION.sub("egraph_xla.was_donated =", stablehlo_text(copy))
@@ -48,7 +51,8 @@ class Session:
     ) -> None:
         if program.count("partitions") * program.count("replicas") > 1:
             raise OptimizationError("it runs on several devices")
-        self.text, self._types = runnable_text(program), argument_types(program)
+        self._weights = Weights(program)
+        self.text, self._types = self.text_of(program), argument_types(program)
         if _EFFECT.search(self.text) or UNMODELLED in self._types:
             raise OptimizationError("it has side effects, callbacks, or arguments that are not plain arrays")
         self.seconds, self._device, self._arguments = seconds, device, arguments
@@ -64,6 +68,10 @@ class Session:
     def _notice_a_new_worker(self) -> None:
         if self._worker is not (worker := self._device.worker()):
             self._worker, self._compiled, self._started = worker, {}, False
+
+    def text_of(self, program: Program, has_locations: bool = False) -> str:
+        """As the worker runs it."""
+        return runnable_text(program, self._weights, has_locations)
 
     def add(self, name: str, text: str) -> None:
         self._texts[name] = text
@@ -85,6 +93,8 @@ class Session:
         """Runs the input, for the results that others must match."""
         self.compile(INPUT)
         if not self._started:
+            for position, weight in enumerate(self._weights.values()):
+                self._device.call(whole_worker.hold, position, weight, seconds=self.seconds)
             given = self._types, self._arguments, self._hints
             self._device.call(whole_worker.start, *given, seconds=seconds or self.seconds)
             self._started = True

@@ -35,14 +35,15 @@ class Checked(NamedTuple):
 
 class _State:
     device: Any
-    guesses: Iterator[list[Array]]  # those not yet tried
-    host_arguments: list[Array]
-    arguments: list[Any]
+    guesses: Iterator[list[Any]]  # those not yet tried
+    own_arguments: list[Any]
+    arguments: list[Any]  # with the weights after them
     expected: list[Array]
     exact: list[Array] | None
 
     def __init__(self) -> None:
         self.executables: dict[str, Executable] = {}
+        self.weights: dict[int, Any] = {}
         self.unsteady: set[int] = set()  # positions of results
 
 
@@ -72,26 +73,43 @@ def unload(name: str) -> None:
     del _state.executables[name]
 
 
+def hold(position: int, weight: Array | TensorType) -> None:
+    """Keeps a large constant, or one of that type, for every program to take as an argument."""
+    _state.weights[position] = _placed(
+        next(made_up_arguments([weight]))[0] if isinstance(weight, TensorType) else weight
+    )
+
+
+def _placed(array: Array) -> Any:
+    """Arrays go to the device one by one, so that the host never holds them all as well."""
+    return to_device([array], _state.device)[0].block_until_ready()
+
+
 def start(types: Sequence[TensorType], arguments: list[Array] | None, hints: Hints) -> None:
     """Takes the input's results as the expected ones."""
-    _state.guesses = made_up_arguments(types, hints) if arguments is None else iter([arguments])
+    _state.guesses = (
+        made_up_arguments(types, hints, _placed) if arguments is None else iter([[*map(_placed, arguments)]])
+    )
     for guess in _state.guesses:
         _adopt(guess)
         if _all_finite(_state.expected):
             break
 
 
-def _adopt(arguments: list[Array]) -> None:
-    _state.host_arguments, _state.arguments, _state.exact = arguments, to_device(arguments, _state.device), None
+def _adopt(arguments: list[Any]) -> None:
+    _state.own_arguments, _state.arguments, _state.exact = arguments, [*arguments, *_state.weights.values()], None
     _state.expected = _state.executables[INPUT].results(_state.arguments)
 
 
-def _unsteady_results(arguments: list[Array], tolerance: float) -> set[int] | None:
+def _unsteady_results(arguments: list[Any], tolerance: float) -> set[int] | None:
     """Those of the input's that move beyond `tolerance` when its arguments move in the last places.
 
     None if a result is not finite.
     """
-    generator, run = np.random.default_rng(0), _state.executables[INPUT].results
+    generator = np.random.default_rng(0)
+
+    def run(own: list[Any]) -> list[Array]:
+        return _state.executables[INPUT].results([*own, *_state.weights.values()])
 
     def nudged(own: Array) -> Array:
         if not is_inexact(dtype := name_of(own.dtype)):
@@ -99,9 +117,9 @@ def _unsteady_results(arguments: list[Array], tolerance: float) -> set[int] | No
         places = generator.integers(-_NUDGE, _NUDGE, own.shape, np.int8, endpoint=True)
         return np.asarray(widened(own) * (1 + float(float_info(dtype).eps) * places)).astype(own.dtype)
 
-    if not _all_finite(first := run(to_device(arguments, _state.device))):
+    if not _all_finite(first := run(arguments)):
         return None
-    others = (run(to_device([nudged(own) for own in arguments], _state.device)) for _ in range(_NUDGES))
+    others = (run([_placed(nudged(np.asarray(own))) for own in arguments]) for _ in range(_NUDGES))
     return {at for other in others for at, error in enumerate(relative_errors(first, other)) if error > tolerance}
 
 
@@ -112,7 +130,7 @@ def find_steadier_arguments(tolerance: float, gave_nan: bool) -> list[int]:
     which one of XLA's kernels loses and another keeps. Returns the results that even the steadiest guess leaves to
     chance, which are not compared from then on.
     """
-    fewest = None if gave_nan else _unsteady_results(_state.host_arguments, tolerance)
+    fewest = None if gave_nan else _unsteady_results(_state.own_arguments, tolerance)
     while fewest != set() and (guess := next(_state.guesses, None)) is not None:
         own = _unsteady_results(guess, tolerance)
         if own is not None and (fewest is None or len(own) < len(fewest)):
@@ -123,7 +141,7 @@ def find_steadier_arguments(tolerance: float, gave_nan: bool) -> list[int]:
 
 
 def compute_in_float64(module: str) -> None:
-    arguments = to_device([to_float64(array) for array in _state.host_arguments], _state.device)
+    arguments = [_placed(to_float64(np.asarray(own))) for own in _state.arguments]
     _state.exact = Executable(float64_text(module), _state.device).results(arguments)
 
 

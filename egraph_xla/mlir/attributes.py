@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
 
 from egraph_xla.ir.dtypes import DTYPES, NAME_OF_MLIR, is_float
 from egraph_xla.ir.types import MOST_KNOWN_ELEMENTS, UNMODELLED, Array, Literal, TensorType

@@ -6,7 +6,7 @@ from operator import itemgetter
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
 
 from egraph_xla.mlir.attributes import unescaped
 

@@ -4,8 +4,8 @@ A constant's digits are cut from the text before it is parsed, and spliced into 
 """
 
 import binascii
+import os
 import re
-import secrets
 from collections.abc import Iterator
 
 from egraph_xla.mlir.attributes import tensor_type
@@ -28,7 +28,7 @@ def cut_out(text: bytes) -> tuple[bytes, Payloads]:
         digits = view[start.end() : end.start() if end else 0]
         if not end or len(digits) < _FEWEST_DIGITS or len(digits) != 2 * tensor_type(end[2].decode()).nbytes:
             continue
-        stand_in = f"dense_resource<payload_{secrets.token_hex(8)}>".encode()
+        stand_in = f"dense_resource<payload_{os.urandom(8).hex()}>".encode()
         try:
             payloads[stand_in] = binascii.unhexlify(digits)
         except binascii.Error:

@@ -1,9 +1,10 @@
 """A verified module, with what its file held besides."""
 
+import io
 from dataclasses import dataclass, field
 from typing import Any
 
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
 
 from egraph_xla.errors import InputError
 from egraph_xla.ir.types import Array, Literal
@@ -40,3 +41,9 @@ class Program:
         """How many "partitions" or "replicas" the module is for."""
         found = dict_of(self.module.operation).get(f"mhlo.num_{attribute}")
         return int(found.value) if isinstance(found, ir.IntegerAttr) else 1
+
+
+def bytecode_of(module: Any) -> bytes:
+    output = io.BytesIO()
+    module.operation.write_bytecode(file=output)
+    return output.getvalue()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
 
 from egraph_xla.mlir.xla import Nest
 

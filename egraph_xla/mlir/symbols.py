@@ -5,7 +5,7 @@ import re
 from collections.abc import Container
 from typing import Any
 
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
 
 from egraph_xla.mlir.attributes import dict_of, unescaped
 

@@ -1,5 +1,10 @@
-"""Every call into a private part of jax or jaxlib."""
+"""Every call into a private part of jax or jaxlib.
 
+Each name is looked up when it is used, so one that has moved fails only the work that needs it.
+"""
+
+import contextlib
+import dataclasses
 import inspect
 import os
 from collections.abc import Callable, Sequence
@@ -8,24 +13,33 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 import jax
-from jax._src import compiler, core, distributed, source_info_util
-from jax._src.lib import xla_client
 from jax.extend import mlir as extend_mlir
-from jax.interpreters import mlir
-from jaxlib import _hlo, _jax
 
 Nest = Any  # None for an array, a tuple of nests for a tuple
 
 _JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 _CONTROL_FLOW = ("jit(scan)", "jit(while)", "jit(cond)")  # JAX's own functions, around the user's code
+_MOVED = (ImportError, AttributeError, LookupError, TypeError)  # how a change in JAX shows
+
+
+def _mlir() -> Any:
+    return import_module("jax._src.interpreters.mlir")
+
+
+def _hlo() -> Any:
+    return import_module("jaxlib._hlo")
 
 
 def make_context() -> Any:
-    return mlir.make_ir_context()
+    """One of our own, where newer versions of JAX would share theirs. It admits the dialects of other front ends."""
+    context = getattr(_mlir(), "_create_ir_context", _mlir().make_ir_context)()
+    context.enable_multithreading(False)  # after a fork, a child would wait for good on threads that it lacks
+    context.allow_unregistered_dialects = True
+    return context
 
 
 def hlo_text_to_proto(text: str) -> bytes:
-    return bytes(_hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto())
+    return bytes(_hlo().hlo_module_from_text(text).as_serialized_hlo_module_proto())
 
 
 def hlo_proto_to_bytecode(proto: bytes) -> bytes:
@@ -38,30 +52,31 @@ def hlo_signature(proto: bytes) -> tuple[Nest, Nest]:
     def nest(shape: Any) -> Nest:
         return tuple(map(nest, shape.tuple_shapes())) if shape.is_tuple() else None
 
-    shape = _hlo.XlaComputation(proto).program_shape()
+    shape = _hlo().XlaComputation(proto).program_shape()
     return tuple(map(nest, shape.parameter_shapes())), nest(shape.result_shape())
 
 
-def module_to_hlo_proto(module: Any, return_tuple: bool) -> bytes:
-    bytecode = mlir.module_to_bytecode(module)
-    computation = _jax.mlir.mlir_module_to_xla_computation(bytecode, use_tuple_args=False, return_tuple=return_tuple)
+def bytecode_to_hlo_proto(bytecode: bytes, return_tuple: bool) -> bytes:
+    convert = import_module("jaxlib._jax").mlir.mlir_module_to_xla_computation
+    computation = convert(bytecode, use_tuple_args=False, return_tuple=return_tuple)
     return bytes(computation.as_serialized_hlo_module_proto())
 
 
 def hlo_proto_to_text(proto: bytes) -> str:
-    options = _hlo.HloPrintOptions()
+    options = _hlo().HloPrintOptions()
     options.print_large_constants = options.print_metadata = options.print_backend_config = True
-    return str(_hlo.XlaComputation(proto).as_hlo_module().to_string(options))
+    return str(_hlo().XlaComputation(proto).as_hlo_module().to_string(options))
 
 
 def compile_module(
     module: str | bytes, devices: Sequence[Any], replicas: int = 1, shardy: bool = False, disabled_passes: str = ""
 ) -> Any:
-    options = compiler.get_compile_options(replicas, len(devices) // replicas)
+    options = import_module("jax._src.compiler").get_compile_options(replicas, len(devices) // replicas)
     options.executable_build_options.use_shardy_partitioner = shardy
     if disabled_passes:
         options.executable_build_options.debug_options.xla_disable_hlo_passes = disabled_passes
-    return devices[0].client.compile_and_load(module, xla_client.DeviceList(tuple(devices)), options)
+    device_list = import_module("jax._src.lib").xla_client.DeviceList(tuple(devices))
+    return devices[0].client.compile_and_load(module, device_list, options)
 
 
 @cache
@@ -72,13 +87,14 @@ def bind_lapack() -> None:
 
 def cluster_client() -> Any:
     """The key-value store that `jax.distributed` shares between hosts, or None."""
-    state = distributed.global_state
+    state = import_module("jax._src.distributed").global_state
     return state.client if state.num_processes > 1 else None
 
 
 def hide_from_tracebacks(path: str) -> None:
     """Keeps a file's frames out of the source locations that JAX records."""
-    source_info_util.register_exclusion(path)
+    with contextlib.suppress(*_MOVED):
+        import_module("jax._src.source_info_util").register_exclusion(path)
 
 
 hide_from_tracebacks(__file__)
@@ -87,10 +103,27 @@ hide_from_tracebacks(__file__)
 class Lowering(NamedTuple):
     module: Any
     platform: str
-    is_symbolic: bool  # in its shapes or its platform
-    is_one_operation: bool  # one of JAX's own functions, called eagerly
-    is_for_inspection: bool
-    constants: Sequence[Any]  # that JAX passes as arguments
+    is_symbolic: bool = False  # in its shapes or its platform
+    is_one_operation: bool = False  # one of JAX's own functions, called eagerly
+    is_for_inspection: bool = False
+    constants: Sequence[Any] = ()  # that JAX passes as arguments
+    failure: Exception | None = None  # why the rest is not known
+
+
+def _described(name: str, jaxpr: Any, keywords: dict[str, Any], result: Any) -> Lowering:
+    platforms, jaxpr = keywords["platforms"], getattr(jaxpr, "jaxpr", jaxpr)
+    try:
+        hoisted = import_module("jax._src.core").jaxpr_const_args(jaxpr) if keywords.get("num_const_args") else ()
+        return Lowering(
+            result.module,
+            platforms[0],
+            is_symbolic=bool(result.shape_poly_state.dim_vars) or len(platforms) > 1,
+            is_one_operation=_JAX_FOLDER in (jaxpr.debug_info.func_src_info or "") and name not in _CONTROL_FLOW,
+            is_for_inspection=keywords["lowering_parameters"].override_lowering_rules == (),
+            constants=[value for value, _ in hoisted],
+        )
+    except _MOVED as error:
+        return Lowering(result.module, platforms[0], failure=error)
 
 
 def intercept_lowering(intercept: Callable[[str, Callable[[str], Lowering]], Any]) -> bool:
@@ -100,9 +133,10 @@ def intercept_lowering(intercept: Callable[[str, Callable[[str], Lowering]], Any
         original = home.lower_jaxpr_to_module
         parameters = list(inspect.signature(original).parameters)
         is_known = parameters[:2] == ["module_name", "jaxpr"] and {"platforms", "lowering_parameters"} < {*parameters}
+        is_known &= "module" in home.LoweringResult._fields
         if not (is_known and caller.mlir is home and "mlir.lower_jaxpr_to_module(" in inspect.getsource(caller)):
             return False
-    except (ImportError, AttributeError, OSError):
+    except (*_MOVED, OSError):
         return False
 
     @wraps(original)
@@ -112,22 +146,27 @@ def intercept_lowering(intercept: Callable[[str, Callable[[str], Lowering]], Any
         def lower(name: str) -> Lowering:
             nonlocal result
             result = original(name, jaxpr, **keywords)
-            hoisted = core.jaxpr_const_args(getattr(jaxpr, "jaxpr", jaxpr)) if keywords.get("num_const_args") else ()
-            source = getattr(jaxpr, "jaxpr", jaxpr).debug_info.func_src_info or ""
-            return Lowering(
-                result.module,
-                keywords["platforms"][0],
-                is_symbolic=bool(result.shape_poly_state.dim_vars) or len(keywords["platforms"]) > 1,
-                is_one_operation=_JAX_FOLDER in source and name not in _CONTROL_FLOW,
-                is_for_inspection=keywords["lowering_parameters"].override_lowering_rules == (),
-                constants=[value for value, _ in hoisted],
-            )
+            return _described(name, jaxpr, keywords, result)
 
         module = intercept(module_name, lower)
         return result._replace(module=module)
 
     home.lower_jaxpr_to_module = replacement  # type: ignore[attr-defined]
     return True
+
+
+def rename_exports(rename: Callable[[str], str]) -> None:
+    """Has `rename` give the name of each function that `jax.export` exports."""
+    with contextlib.suppress(*_MOVED):
+        home: Any = import_module("jax._src.export._export")
+        original = home._export_lowered
+
+        @wraps(original)
+        def replacement(*args: Any, **keywords: Any) -> Any:
+            exported = original(*args, **keywords)
+            return dataclasses.replace(exported, fun_name=rename(exported.fun_name))
+
+        home._export_lowered = replacement
 
 
 def constants_of(lowered: Any) -> Sequence[Any]:
@@ -138,5 +177,5 @@ def constants_of(lowered: Any) -> Sequence[Any]:
 
 def lower_for_inspection(traced: Any, platform: str) -> Any:
     """As JAX alone would. An empty override tells the hook so, and keeps the result apart in JAX's caches."""
-    parameters = mlir.LoweringParameters(override_lowering_rules=())
+    parameters = _mlir().LoweringParameters(override_lowering_rules=())
     return traced.lower(lowering_platforms=(platform,), _private_parameters=parameters)

@@ -2,17 +2,21 @@
 
 import os
 import zipfile
+import zlib
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import jax
 import numpy as np
 
 from egraph_xla.errors import InputError
 from egraph_xla.ir.dtypes import DTYPES
-from egraph_xla.ir.types import Array, TensorType, type_of
+from egraph_xla.ir.types import Array, Shape, TensorType, type_of
 from egraph_xla.mlir.attributes import tensor_type
 from egraph_xla.mlir.program import Program
+from egraph_xla.system.interrupts import interruptible
+from egraph_xla.system.limits import MAX_ARGUMENT_BYTES, TooLarge
 
 
 def argument_types(program: Program) -> list[TensorType]:
@@ -22,35 +26,61 @@ def argument_types(program: Program) -> list[TensorType]:
 def check_arguments(program: Program, inputs: str | os.PathLike[str] | Sequence[Any] | None) -> list[Array] | None:
     """`inputs` as arrays that fit the program. Without any, a snapshot's own are used."""
     if isinstance(inputs, str | os.PathLike):
-        name, arrays = str(inputs), _read_npz(inputs)
-    elif inputs is not None:
+        return _read_npz(Path(inputs), program)
+    if inputs is not None:
         name, arrays = "inputs", [np.asarray(value) for value in inputs]
     elif program.arguments is not None:
-        name, arrays = f"{program.name}'s own arguments", list(program.arguments)
+        name, arrays = f"{program.name}'s own arguments", program.arguments
     else:
         return None
+    dtypes = _fitting_dtypes(name, [(array.shape, array.dtype) for array in arrays], program)
+    return [array.view(dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
+
+
+def _fitting_dtypes(name: str, given: Sequence[tuple[Shape, np.dtype[Any]]], program: Program) -> list[np.dtype[Any]]:
+    """Those of the program's arguments. Raises InputError if arrays of the `given` kinds do not fit them."""
     types = argument_types(program)
-    if len(arrays) != len(types):
-        raise InputError(f"{name}: {len(arrays)} arrays, but {program.name} takes {len(types)} arguments")
-    for position, (array, type) in enumerate(zip(arrays, types, strict=True)):
+    if len(given) != len(types):
+        raise InputError(f"{name}: {len(given)} arrays, but {program.name} takes {len(types)} arguments")
+    for position, ((shape, dtype), type) in enumerate(zip(given, types, strict=True)):
         wanted = DTYPES[type.dtype].numpy if type.dtype in DTYPES else None
-        is_raw = array.dtype.kind == "V" and array.dtype.isbuiltin != 2  # as NumPy stores bf16 and its kin
-        if wanted is not None and is_raw and array.itemsize == wanted.itemsize:
-            array = arrays[position] = array.view(wanted)
-        if wanted is None or array.dtype != wanted or array.shape != type.shape:
-            raise InputError(
-                f"{name}: argument {position} is {array.dtype}{list(array.shape)}, but {program.name} takes {type}"
-            )
-    return arrays
+        is_raw = dtype.kind == "V" and dtype.isbuiltin != 2  # as NumPy stores bf16 and its kin
+        if (
+            wanted is None
+            or shape != type.shape
+            or not (dtype.itemsize == wanted.itemsize if is_raw else dtype == wanted)
+        ):
+            raise InputError(f"{name}: argument {position} is {dtype}{list(shape)}, but {program.name} takes {type}")
+    return [DTYPES[type.dtype].numpy for type in types]
 
 
-def _read_npz(path: str | os.PathLike[str]) -> list[Array]:
+@interruptible
+def _read_npz(path: Path, program: Program) -> list[Array]:
+    """The headers are checked first, so that the wrong file is refused before it fills the memory."""
     try:
-        with np.load(path) as stored:
-            return [stored[key] for key in stored.files]
-    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        if path.stat().st_size > MAX_ARGUMENT_BYTES:
+            raise TooLarge(MAX_ARGUMENT_BYTES)
+        if path.is_char_device():  # it may never end
+            raise zipfile.BadZipFile
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+            if sum(member.file_size for member in members) > MAX_ARGUMENT_BYTES:
+                raise TooLarge(MAX_ARGUMENT_BYTES)
+            dtypes = _fitting_dtypes(str(path), [_header(archive.open(member)) for member in members], program)
+            arrays = (np.lib.format.read_array(archive.open(member)) for member in members)
+            return [array.view(dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
+    except InputError:
+        raise
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         reason = getattr(error, "strerror", None) or "not a file written by numpy.savez(file, *arguments)"
         raise InputError(f"{path}: {reason}") from None
+
+
+def _header(stream: IO[bytes]) -> tuple[Shape, np.dtype[Any]]:
+    npy = np.lib.format
+    read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read(stream)
+    return shape, dtype
 
 
 def arguments_among(tree: Any, program: Program) -> list[Array] | None:

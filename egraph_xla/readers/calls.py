@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
 
 from egraph_xla.errors import OptimizationError
 from egraph_xla.mlir.attributes import dict_of, meaningful_names

@@ -3,15 +3,15 @@
 import numpy as np
 
 from egraph_xla.ir import einsum
-from egraph_xla.ir.graph import STRUCTURAL
-from egraph_xla.ir.types import Array, TensorType
-from egraph_xla.ops import Trait, evaluate, ops_with
+from egraph_xla.ir.dtypes import integer_range, is_integer, preserves_values
+from egraph_xla.ir.types import TensorType
+from egraph_xla.ops import Trait, ops_with
 from egraph_xla.ops.gathers import indexed_axis
 from egraph_xla.ops.libraries import CUSOLVER, LAPACK, STABLEHLO, target_of
-from egraph_xla.ops.movement import broadcast
 from egraph_xla.ops.services import need
 from egraph_xla.readers.calls import call_config, matrix_routine, pure_target
 from egraph_xla.readers.idioms import Formula, Idioms, Loop
+from egraph_xla.readers.numberings import Numbering, numbered, viewed
 
 _REARRANGING = ops_with(Trait.LAYOUT) | {"BroadcastInDim"}
 
@@ -34,14 +34,40 @@ def _tested_status(graph: Idioms, index: int, direction: str, position: int) -> 
     test, batch = graph.nodes[mask], tuple(range(node.type.rank - 2))
     need((test.op, test.attrs) == ("Compare", (direction,)) and graph.number(test.args[1]) == 0)
     need(graph.source(test.args[0], position) is not None and test.type.shape == node.type.shape[:-2])
-    need(_follows(graph, _numbered(test.type.shape, batch), steps, _numbered(node.type.shape, batch)))
+    need(_follows(graph, numbered(test.type.shape, batch), steps, numbered(node.type.shape, batch)))
     return test.args[0]
 
 
-def _computed(graph: Idioms, index: int, depth: int = 6) -> Array:
+def _counts_along(graph: Idioms, index: int, axis: int) -> bool:
+    """Whether each element of an integer is its position along `axis`."""
     node = graph.nodes[index]
-    need(depth and node.op not in STRUCTURAL)
-    return np.asarray(evaluate(node.op, [_computed(graph, arg, depth - 1) for arg in node.args], node.attrs))
+    if node.op == "Constant":
+        literal, size = node.attrs[0], node.type.shape[axis]
+        return (size == 1 or not literal.is_splat) and bool((np.moveaxis(literal.array, axis, -1) == range(size)).all())
+    if node.op == "Iota":
+        fits = is_integer(node.type.dtype) and node.type.shape[axis] - 1 <= integer_range(node.type.dtype)[1]
+        return fits and node.attrs[2] == axis
+    if node.op == "BroadcastInDim" and axis in node.attrs[0]:
+        x, own = node.args[0], node.attrs[0].index(axis)
+        return graph.nodes[x].type.shape[own] == node.type.shape[axis] and _counts_along(graph, x, own)
+    is_same = node.op == "Add" and graph.number(node.args[1]) == 0
+    is_same |= node.op == "Convert" and preserves_values(graph.nodes[node.args[0]].type.dtype, node.type.dtype)
+    return is_same and _counts_along(graph, node.args[0], axis)
+
+
+def _is_lower_triangle(graph: Idioms, index: int) -> bool:
+    node = graph.nodes[index]
+    rows, columns = node.type.rank - 2, node.type.rank - 1
+    if node.op == "Constant":
+        literal, size = node.attrs[0], node.type.shape[-1]
+        return (size == 1 or not literal.is_splat) and bool((literal.array == np.tri(size, dtype=bool)).all())
+    if node.op == "BroadcastInDim" and node.attrs[0][-2:] == (rows, columns):
+        return graph.nodes[node.args[0]].type.shape[-2:] == node.type.shape[-2:] and _is_lower_triangle(
+            graph, node.args[0]
+        )
+    need(node.op == "Compare" and node.attrs[0] in ("GE", "LE") and is_integer(graph.nodes[node.args[0]].type.dtype))
+    larger, smaller = node.args if node.attrs[0] == "GE" else node.args[::-1]
+    return _counts_along(graph, larger, rows) and _counts_along(graph, smaller, columns)
 
 
 def cholesky(graph: Idioms, index: int) -> int:
@@ -57,7 +83,7 @@ def cholesky(graph: Idioms, index: int) -> int:
         source, library = graph.source(factor, 0), STABLEHLO
         need(source.name == "stablehlo.cholesky" and list(source.attributes) == ["lower"])
         need(source.attributes["lower"].value)
-    need((_computed(graph, mask) == np.tri(graph.nodes[index].type.shape[-1], dtype=bool)).all())
+    need(_is_lower_triangle(graph, mask))
     return graph.add("Cholesky", graph.operands(factor), library, like=factor)
 
 
@@ -99,7 +125,7 @@ def lu_order(graph: Idioms, index: int) -> int:
         order, swap = ("carry", position), ("read", "swaps", "step")
         written = ("write", ("write", order, "step", ("read", order, swap)), swap, ("read", order, "step"))
         need(type.rank and _accesses(graph, loop, loop.yields[position], type, found) == written and len(found) == 1)
-        need(loop.trips == type.shape[-1] and (_computed(graph, loop.starts[position]) == range(loop.trips)).all())
+        need(loop.trips == type.shape[-1] and _counts_along(graph, loop.starts[position], type.rank - 1))
         (swaps,) = found
     need(_is_part_of_lu(graph, swaps, 1) and graph.nodes[swaps].type == type)
     return graph.add("Part", graph.nodes[swaps].args, 2, like=swaps)
@@ -142,16 +168,10 @@ def _rearranged(graph: Idioms, x: int, steps: list[int]) -> int:
     return x
 
 
-def _follows(graph: Idioms, before: Array, steps: list[int], after: Array) -> bool:
-    for step in steps:
-        before = evaluate(graph.nodes[step].op, [before], graph.nodes[step].attrs)
-    return np.array_equal(before, after)
-
-
-def _numbered(shape: tuple[int, ...], axes: tuple[int, ...]) -> Array:
-    """Each element's place among those of `axes`."""
-    sizes = [shape[axis] for axis in axes]
-    return broadcast(np.arange(np.prod(sizes), dtype=np.int32).reshape(sizes), axes, shape)
+def _follows(graph: Idioms, before: Numbering, steps: list[int], after: Numbering) -> bool:
+    for view in (graph.nodes[step] for step in steps):
+        before = viewed(before, graph.nodes[view.args[0]].type.shape, view)
+    return before == after
 
 
 def _both_triangles(graph: Idioms, index: int, transposed: bool) -> tuple[int, int, str]:
@@ -163,7 +183,7 @@ def _both_triangles(graph: Idioms, index: int, transposed: bool) -> tuple[int, i
     need(first.op == second.op and first.args[0] == second.args[0] and first.type == second.type)
     triangles = ("upper", "unit lower") if transposed else ("unit lower", "upper")
     need([own.attrs[:3] for own in (first, second)] == [(triangle, transposed, True) for triangle in triangles])
-    each = _numbered(first.type.shape, tuple(range(first.type.rank)))
+    each = numbered(first.type.shape, tuple(range(first.type.rank)))
     need(_follows(graph, each, steps, each))
     return first.args[0], first.args[1], graph.nodes[graph.nodes[graph.plain(first.args[0])].args[0]].attrs[0]
 
@@ -189,8 +209,8 @@ def lu_solve(graph: Idioms, index: int) -> int:
     need(_is_order_of(graph, order := graph.index(gather.args[1]), factors))
     (xs, places, out), axis = einsum.parse(gather.attrs[0]), indexed_axis(gather.attrs[0])
     need(places[-1] not in xs and graph.nodes[gather.args[0]].type.shape[axis] == type.shape[-2])
-    rows = _numbered(gather.type.shape, einsum.positions(places, out))
-    need(_follows(graph, rows, steps, _numbered(type.shape, tuple(range(type.rank - 1)))))
+    rows = numbered(gather.type.shape, einsum.positions(places, out))
+    need(_follows(graph, rows, steps, numbered(type.shape, tuple(range(type.rank - 1)))))
     unmoved = einsum.positions(_with_rows(gather.attrs[0]), out)
     b = _rearranged(graph, graph.add("BroadcastInDim", gather.args[:1], unmoved, gather.type.shape, like=behind), steps)
     return graph.add("LuSolve", [factors, order, b], False, library, like=index)
@@ -207,7 +227,7 @@ def transposed_lu_solve(graph: Idioms, index: int) -> int:
     (_, places, out), labels = einsum.parse(gather.attrs[0]), _with_rows(gather.attrs[0])
     need(inverse.type.shape == graph.nodes[gather.args[1]].type.shape == type.shape[:-1])
     need(sorted(labels) == sorted(out))
-    rows = _numbered(graph.nodes[gather.args[0]].type.shape, einsum.positions(places, labels))
-    need(_follows(graph, _numbered(type.shape, tuple(range(type.rank - 1))), steps, rows))
+    rows = numbered(graph.nodes[gather.args[0]].type.shape, einsum.positions(places, labels))
+    need(_follows(graph, numbered(type.shape, tuple(range(type.rank - 1))), steps, rows))
     x = _rearranged(graph, graph.add("LuSolve", [factors, order, b], True, library, like=behind), steps)
     return graph.add("Transpose", [x], einsum.positions(out, labels), like=index)

@@ -6,49 +6,27 @@ import re
 import sys
 import zlib
 from collections import deque
-from collections.abc import Iterator
 from json import detect_encoding
 from pathlib import Path
-from typing import Any
 
 from egraph_xla.errors import InputError
-from egraph_xla.system.limits import MAX_INPUT_BYTES
+from egraph_xla.system.limits import MAX_INPUT_BYTES, TooLarge, chunks, read_file, read_stream
 from egraph_xla.system.text import decode
 
 STANDARD_INPUT = Path("-")
-_CHUNK = 1 << 24
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 
 
-def read_file(path: Path) -> bytes:
+def read_program(path: Path) -> bytes:
     try:
-        if path == STANDARD_INPUT:
-            return _read_bounded(sys.stdin.buffer, "<stdin>")
-        if path.stat().st_size > MAX_INPUT_BYTES:
-            raise _too_large(str(path))
-        with path.open("rb") as stream:
-            return _read_bounded(stream, str(path))
+        is_piped = path == STANDARD_INPUT
+        return read_stream(sys.stdin.buffer, MAX_INPUT_BYTES) if is_piped else read_file(path, MAX_INPUT_BYTES)
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+        raise InputError(f"{name_of(path)}: {error.strerror}") from None
 
 
-def _too_large(name: str) -> InputError:
-    return InputError(f"{name}: larger than the limit of {MAX_INPUT_BYTES / 2**30:g} GiB")
-
-
-def _chunks(stream: Any, name: str) -> Iterator[bytes]:
-    size = 0
-    while chunk := stream.read(_CHUNK):
-        size += len(chunk)
-        if size > MAX_INPUT_BYTES:
-            raise _too_large(name)
-        yield chunk
-
-
-def _read_bounded(stream: Any, name: str) -> bytes:
-    whole = io.BytesIO()
-    whole.writelines(_chunks(stream, name))
-    return whole.getvalue()
+def name_of(path: Path) -> str:
+    return "<stdin>" if path == STANDARD_INPUT else str(path)
 
 
 def unpack(data: bytes, name: str) -> bytes:
@@ -56,8 +34,10 @@ def unpack(data: bytes, name: str) -> bytes:
     if data.startswith(b"\x1f\x8b"):
         try:
             # Measured first, so that refusing a bomb costs no memory.
-            deque(_chunks(gzip.GzipFile(fileobj=io.BytesIO(data)), name), maxlen=0)
-            data = _read_bounded(gzip.GzipFile(fileobj=io.BytesIO(data)), name)
+            deque(chunks(gzip.GzipFile(fileobj=io.BytesIO(data)), MAX_INPUT_BYTES), maxlen=0)
+            data = read_stream(gzip.GzipFile(fileobj=io.BytesIO(data)), MAX_INPUT_BYTES)
+        except TooLarge as error:
+            raise InputError(f"{name}: {error.strerror}") from None
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"{name}: damaged gzip data: {error}") from None
     if detect_encoding(data) == "utf-8":  # nothing to do, and a copy could be gigabytes

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import jax
 from jax.extend import mlir as extend_mlir
-from jax.interpreters import mlir
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
 
 from egraph_xla.ir.types import Array
 from egraph_xla.mlir import ordering, protobuf, xla
+from egraph_xla.mlir.program import bytecode_of
 from egraph_xla.mlir.signature import HloSignature, flatten_aliases
 from egraph_xla.readers.unfuse import remove_compiler_ops
 
@@ -52,7 +52,7 @@ def import_binary(data: bytes) -> Imported:
 
 def _verified(module: Any) -> bytes:
     module.operation.verify()
-    return bytes(mlir.module_to_bytecode(module))
+    return bytecode_of(module)
 
 
 def _import_artifact(data: bytes) -> Imported:

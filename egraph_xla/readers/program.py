@@ -7,15 +7,15 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.interpreters import mlir
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
 
 from egraph_xla.errors import InputError
 from egraph_xla.mlir import xla
 from egraph_xla.mlir.payloads import cut_out
-from egraph_xla.mlir.program import Program
+from egraph_xla.mlir.program import Program, bytecode_of
 from egraph_xla.readers import files, foreign
 from egraph_xla.readers.closures import closed_over
+from egraph_xla.system.interrupts import interruptible
 from egraph_xla.system.limits import MAX_NESTING
 from egraph_xla.system.pools import PARSERS
 from egraph_xla.system.worker import Handover, WorkerFailure
@@ -36,9 +36,10 @@ _OTHER_FRAMEWORKS = {
 }
 
 
+@interruptible
 def load(source: Source) -> Program:
     if isinstance(source, jax.stages.Lowered):
-        program = _parse("<lowered>", mlir.module_to_bytecode(source.compiler_ir("stablehlo")))
+        program = _parse("<lowered>", bytecode_of(source.compiler_ir("stablehlo")))
         program.closed_over = closed_over(program, xla.constants_of(source))
         return program
     name, content = _content(source)
@@ -75,8 +76,8 @@ def _content(source: Source) -> tuple[str, bytes]:
         path, *others = files.programs_in(path)
         if others:
             raise InputError(f"{source}: the folder holds {len(others) + 1} programs; name one, such as {path.name}")
-    name = "<stdin>" if path == files.STANDARD_INPUT else str(path)
-    return name, files.unpack(files.read_file(path), name)
+    name = files.name_of(path)
+    return name, files.unpack(files.read_program(path), name)
 
 
 def _refuse_other_frameworks(name: str, content: bytes) -> None:

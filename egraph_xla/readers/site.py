@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import stablehlo
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
 
 from egraph_xla.ir.graph import GraphBuilder, Node
 from egraph_xla.ir.types import UNMODELLED, Literal, Number, Shape, TensorType

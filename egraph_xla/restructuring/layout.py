@@ -7,8 +7,6 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-from networkx.utils import UnionFind
-
 from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.ir.graph import CAPTURE, PARAMETER, RESULT, STRUCTURAL, WRITTEN_ANEW, Graph, Node
 from egraph_xla.ir.types import Shape, TensorType
@@ -19,6 +17,7 @@ from egraph_xla.restructuring.batching import LAST, Batcher, Slab, slab
 from egraph_xla.restructuring.cuts import STAYS, Cut
 from egraph_xla.restructuring.editor import Editor
 from egraph_xla.restructuring.loops import is_plain_loop
+from egraph_xla.restructuring.union_find import UnionFind
 from egraph_xla.restructuring.written_out import dot_written_out, reduction_written_out
 
 _DEEPEST_PRODUCT, _LARGEST_PRODUCT = 16, 1024  # terms of a sum, and products in all, of a dot that is written out
@@ -89,7 +88,7 @@ class _Plan:
         return (axis for axis, size in enumerate(type.shape) if size >= VECTOR and type.size and not type.parts)
 
     def _axes(self) -> dict[int, int]:
-        same = UnionFind()
+        same = UnionFind[Hashable]()
         for index, node in enumerate(self._nodes):
             for at, carry in self.feeds.get(index, {}).items():
                 for axis in self._long_axes(node.args[at]):

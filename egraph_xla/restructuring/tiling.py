@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from networkx.utils import UnionFind
-
 from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.ir.graph import FLOATING, STRUCTURAL, Graph
@@ -14,6 +12,7 @@ from egraph_xla.restructuring.batching import FIRST, Batcher, Slab, slab
 from egraph_xla.restructuring.components import Components
 from egraph_xla.restructuring.editor import Editor
 from egraph_xla.restructuring.loops import INDEX, Loop
+from egraph_xla.restructuring.union_find import UnionFind
 
 _LARGE = 2 << 20  # bytes of a value that does not stay in the cache
 _LEAST_GROWTH = 16  # of a region's largest value over all that it reads and gives
@@ -54,7 +53,7 @@ def _tiled(graph: Graph, is_wanted: Callable[[Graph, _Region], bool], sums: bool
 
 
 def _regions(graph: Graph, sums: bool) -> Iterator[_Region]:
-    nodes, scopes, roots, together = graph.nodes, graph.node_scopes(), set(graph.roots), UnionFind()
+    nodes, scopes, roots, together = graph.nodes, graph.node_scopes(), set(graph.roots), UnionFind[int]()
     if any(scope.partitioned for scope in graph.scopes):
         return
     # A race judges sums, so smaller regions may try. They also hold many more values at once.

@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from egraph_xla.ir.graph import OPAQUE, WHILE, Graph, GraphBuilder, Node
+from egraph_xla.ir.types import Literal
 from egraph_xla.language.expressions import Bindings
-from egraph_xla.language.helpers.known import constant, is_known, known
+from egraph_xla.language.helpers.known import is_known, known
 from egraph_xla.language.rules import Rule, Variable, op_of
 from egraph_xla.language.terms import Reject, Term, rows_of
 from egraph_xla.ops import OPS, Trait, ops_with
@@ -115,7 +116,9 @@ class _Rewriter:
         term = bindings[columns[0].name]
         node = self.builder.nodes[term.id]
         if table == "Splat" and node.args and is_known(term):  # the search would have folded it
-            node = Node("Constant", (), constant(known(term).array).attrs, node.type)
+            value = known(term).array
+            if (value == value.flat[0]).all():
+                node = Node("Constant", (), (Literal(node.type, value.flat[0].tobytes()),), node.type)
         for own, args, attrs in rows_of(node.op, node.args, node.attrs) if node.op in OPS else ():
             found, values = dict(bindings), (*(self._terms[arg] for arg in args), *attrs)
             pairs = zip(columns[1:], values, strict=False)

@@ -3,19 +3,18 @@
 Neither egglog nor HiGHS can be interrupted, and XLA's parsers abort on some bad input. A child can be killed.
 """
 
-import atexit
 import contextlib
 import ctypes
 import os
 import pickle
-import queue
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from importlib import import_module
 from subprocess import PIPE
@@ -24,11 +23,12 @@ from typing import IO, Any
 import psutil
 
 from egraph_xla.errors import Error
+from egraph_xla.system.interrupts import POLL_SECONDS
+from egraph_xla.system.machine import available_memory
 
-_POLL_SECONDS = 0.05
 _PR_SET_PDEATHSIG = 1
 _READY = b"egraph_xla: replies follow\n"  # whatever Python's start-up prints comes before this
-_TRIM_BYTES = 1 << 30  # a worker that has grown past this is not kept for the next call
+_MEMORY_SHARE = 0.9  # of what is left; past all of it, the system might kill the user's process instead
 _progress_channel: IO[bytes] | None = None
 
 
@@ -61,24 +61,58 @@ def _send(channel: IO[bytes], message: Any) -> None:
     channel.flush()
 
 
+class _Mailbox:
+    """In place of a `queue.SimpleQueue`. JAX does not import `queue`, so a user's module may have that name."""
+
+    def __init__(self) -> None:
+        self._messages, self._count = deque[Any](), threading.Semaphore(0)
+
+    def put(self, message: Any) -> None:
+        self._messages.append(message)
+        self._count.release()
+
+    def get(self, seconds: float | None = None) -> Any:
+        """None if nothing comes in time."""
+        return self._messages.popleft() if self._count.acquire(timeout=seconds) else None
+
+
+def _module_path() -> str:
+    """The caller's, but the child imports everything afresh, and must not take a user's `types.py` for Python's."""
+    entries = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
+    standard = os.path.dirname(os.__file__)
+    files = (getattr(sys.modules.get(name), "__file__", None) for name in ("egraph_xla", "jax", "numpy"))
+    homes = [os.path.dirname(os.path.dirname(file)) for file in files if file]
+    entries.sort(key=lambda entry: entry not in homes)
+    return os.pathsep.join(dict.fromkeys([standard, os.path.join(standard, "lib-dynload"), *entries, *homes]))
+
+
 class Worker:
+    """Two threads do the writing and the reading, so that a stuck child cannot hold the caller."""
+
     def __init__(self, preload: str = "", **environment: str) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        path = os.pathsep.join(entry or os.getcwd() for entry in sys.path if isinstance(entry, str))
         line = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({preload!r}, {os.getpid()})"]
-        self._replies: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        self._requests, self._replies = _Mailbox(), _Mailbox()
         self._launched: list[psutil.Process] = []  # Python itself, where `sys.executable` is only a launcher
         started: Future[subprocess.Popen[bytes]] = Future()
-        arguments = (line, {**os.environ, "PYTHONPATH": path, **environment}, started)
-        threading.Thread(target=self._start_and_listen, args=arguments, daemon=True).start()
-        self._process = started.result()
+        arguments = (line, {**os.environ, "PYTHONPATH": _module_path(), **environment}, started)
+        try:
+            threading.Thread(target=self._start_and_listen, args=arguments, daemon=True).start()
+            self._process = started.result()
+            threading.Thread(target=self._send_requests, daemon=True).start()
+        except BaseException:
+            started.add_done_callback(lambda own: None if own.exception() else own.result().kill())
+            raise
 
     def _start_and_listen(
         self, line: list[str], environment: dict[str, str], started: Future[subprocess.Popen[bytes]]
     ) -> None:
         """One thread does both, since Linux ends the child with the thread that started it."""
         try:
-            process = subprocess.Popen(line, stdin=PIPE, stdout=PIPE, stderr=self._log, env=environment)
+            # In a group of its own, it misses the signals that a terminal or a scheduler means for the user's job.
+            process = subprocess.Popen(
+                line, stdin=PIPE, stdout=PIPE, stderr=self._log, env=environment, process_group=0
+            )
         except Exception as error:
             started.set_exception(error)
             return
@@ -90,6 +124,17 @@ class Worker:
             while True:
                 self._replies.put(pickle.load(channel))
         self._replies.put(("crash", None))
+        process.wait()
+
+    def _send_requests(self) -> None:
+        assert self._process.stdin
+        try:
+            with contextlib.suppress(BrokenPipeError), self._process.stdin as channel:
+                while request := self._requests.get():
+                    _send(channel, request)
+                    del request
+        except Exception as error:
+            self._replies.put(("crash", f"its request could not be sent: {error}"))
 
     @property
     def alive(self) -> bool:
@@ -112,10 +157,9 @@ class Worker:
     ) -> Any:
         """Runs the function named "module:name". Our own errors pass through; any other end is a WorkerFailure."""
         deadline = time.monotonic() + seconds
+        memory = min(memory, self.memory + _MEMORY_SHARE * available_memory())
         try:
-            with contextlib.suppress(BrokenPipeError):
-                assert self._process.stdin
-                _send(self._process.stdin, (function, args))
+            self._requests.put((function, args))
             kind, payload = self._await_reply(deadline, memory, on_progress)
         except BaseException:
             self.stop()
@@ -126,12 +170,9 @@ class Worker:
 
     def _await_reply(self, deadline: float, memory: float, on_progress: Callable[[Any], None]) -> tuple[str, Any]:
         while True:
-            try:
-                kind, payload = self._replies.get(timeout=_POLL_SECONDS)
-            except queue.Empty:
-                kind, payload = "progress", None
+            kind, payload = self._replies.get(POLL_SECONDS) or ("progress", None)
             if kind == "crash":
-                raise WorkerFailure("crash", self._last_words())
+                raise WorkerFailure("crash", payload or self._last_words())
             if kind != "progress":
                 return kind, payload
             on_progress(payload)
@@ -154,46 +195,8 @@ class Worker:
                 process.kill()
         self._process.kill()
         self._process.wait()
-        with contextlib.suppress(OSError):
-            assert self._process.stdin
-            self._process.stdin.close()
+        self._requests.put(None)
         self._log.close()
-
-
-class Pool:
-    """Idle workers, kept because starting one takes about a second. Each thread borrows its own."""
-
-    def __init__(self, preload: str = "", **environment: str) -> None:
-        self._start = lambda: Worker(preload, **environment)
-        self._idle: list[Worker] = []
-        atexit.register(self.stop)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._idle.clear)
-
-    def warm_up(self) -> None:
-        if not self._idle:
-            self._idle.append(self._start())
-
-    @contextlib.contextmanager
-    def borrow(self) -> Iterator[Worker]:
-        try:
-            worker = self._idle.pop()
-        except IndexError:
-            worker = self._start()
-        if not worker.alive:
-            worker.stop()
-            worker = self._start()
-        try:
-            yield worker
-        finally:
-            if worker.alive and worker.memory < _TRIM_BYTES and not self._idle:
-                self._idle.append(worker)
-            else:
-                worker.stop()
-
-    def stop(self) -> None:
-        while self._idle:
-            self._idle.pop().stop()
 
 
 def _exit_with_parent(parent: int) -> None:
@@ -212,7 +215,6 @@ def _exit_with_parent(parent: int) -> None:
 
 def serve(preload: str, parent: int) -> None:
     global _progress_channel
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
     _exit_with_parent(parent)
     # Native libraries print to standard output, so replies take a private copy of it.
     _progress_channel = channel = os.fdopen(os.dup(1), "wb")

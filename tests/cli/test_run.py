@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -27,6 +28,47 @@ def test_a_script_is_optimized_and_keeps_its_arguments_streams_and_status(start,
     assert (done.returncode, done.stdout) == (7, f"float64 160000.0 {own} typed __main__\n"), done.stderr
     assert "1 optimized" in done.stderr
     assert "chain: predicted" in done.stderr
+
+
+INQUIRY = """
+import atexit, multiprocessing, os, pickle, sys, traceback, __main__
+
+class State:
+    pass
+
+def in_a_child():
+    print(__name__, sys.argv, flush=True)
+
+if __name__ == "__main__":
+    os.chdir("..")
+    print(sorted(globals()), __file__, __spec__ and __spec__.name, type(__loader__), vars(__main__) is globals())
+    print(sys.argv, sys.path, sys.flags, sys.excepthook, len(traceback.extract_stack()), os.environ.get("PYTHONPATH"))
+    print(sorted(os.environ), getattr(sys.modules.get("sitecustomize"), "BANNER", None), flush=True)
+    multiprocessing.set_start_method("spawn")
+    (child := multiprocessing.Process(target=in_a_child)).start()
+    child.join()
+    atexit.register(lambda: print(pickle.dumps(State())))
+    sys.exit("a message")
+"""
+
+
+@pytest.mark.parametrize("start", [["train.py"], ["-m", "train"]])
+def test_a_script_cannot_tell_it_from_python(start, tmp_path):
+    (tmp_path / "train.py").write_text(INQUIRY)
+    (tmp_path / "sitecustomize.py").write_text("BANNER = 1")
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path)} if "-m" in start else None
+    plain, ours = (
+        subprocess.run(
+            [sys.executable, "-O", *way, *start, "x"], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        for way in ([], ["-m", "egraph_xla", "run"])
+    )
+    assert plain.stderr == "a message\n"
+    assert (ours.returncode, ours.stdout, ours.stderr.partition("egraph-xla: programs")[0]) == (
+        1,
+        plain.stdout,
+        plain.stderr,
+    )
 
 
 def test_an_error_prints_as_under_python(tmp_path):

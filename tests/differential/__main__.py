@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 
 from egraph_xla import Error
-from egraph_xla.system.worker import Pool
+from egraph_xla.system.pools import Pool
 
 BATCH = 50
 

@@ -17,7 +17,8 @@ from egraph_xla.checking.cases import graph_of
 from egraph_xla.checking.programs import random_case
 from egraph_xla.ir.dtypes import DTYPES, is_inexact
 from egraph_xla.mlir import xla
-from egraph_xla.system.worker import Pool, WorkerFailure
+from egraph_xla.system.pools import Pool
+from egraph_xla.system.worker import WorkerFailure
 from tests.differential import tracing
 from tests.support import module_of
 

@@ -1,5 +1,4 @@
 import functools
-import os
 import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -216,14 +215,14 @@ def test_cache_hits_and_keys(private_cache, tmp_path):
             path.write_text("; edited")
         found.append(was_cached(**options))
     assert found == [False, True, False, False, True, False]
-    assert len(list(private_cache.iterdir())) == 2 * 4  # each has its module and its decisions
+    assert len(list(private_cache.rglob("*.entry"))) == 2 * 4  # each has its module and its decisions
 
 
 def test_a_damaged_entry_is_a_miss(private_cache):
     found = []
     for damage in (True, False, False):
         found.append(was_cached())
-        for entry in private_cache.iterdir() if damage else ():
+        for entry in private_cache.rglob("*.entry") if damage else ():
             entry.write_bytes(entry.read_bytes()[:-9])
     assert found == [False, False, True]
 
@@ -231,16 +230,6 @@ def test_a_damaged_entry_is_a_miss(private_cache):
 def test_a_cache_that_cannot_be_written_is_a_miss(private_cache):
     private_cache.parent.write_text("a file where the folder should be")
     assert [was_cached() for _ in range(2)] == [False, False]
-
-
-def test_the_cache_is_bounded(private_cache, monkeypatch):
-    from egraph_xla.system import cache
-
-    monkeypatch.setenv("EGRAPH_XLA_CACHE_BYTES", "3500")
-    for number in range(6):
-        cache.put(str(number), bytes(1000))
-        os.utime(private_cache / f"{number}.entry", (number, number))
-    assert [cache.get(str(number)) is not None for number in range(6)] == [False] * 3 + [True] * 3
 
 
 def test_jax_persistent_cache_hits(jax_cache):

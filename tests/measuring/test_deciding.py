@@ -1,8 +1,7 @@
 """Deciding by measurement. Programs are really compiled and run, but the clock's answers are scripted."""
 
-import io
 import json
-import pickle
+from random import Random
 
 import jax
 import jax.numpy as jnp
@@ -11,21 +10,23 @@ import pytest
 from jax import lax
 
 import egraph_xla
-from egraph_xla.checking.cases import build_case, parse_example
+from egraph_xla.checking.cases import build_case, graph_of, parse_example
+from egraph_xla.checking.programs import random_case
 from egraph_xla.checking.trial import Trial
 from egraph_xla.display.lines import summary
 from egraph_xla.explaining import text
 from egraph_xla.language import library
-from egraph_xla.measuring import cutout_worker, device, remembering, timing, whole_worker
+from egraph_xla.measuring import cutout_worker, device, timing, whole_worker
 from egraph_xla.measuring.guesses import Hints, index_limits, made_up_arguments
-from egraph_xla.measuring.remembering import _RecordsOnly
+from egraph_xla.measuring.remembering import CODEC
 from egraph_xla.measuring.timing import Duel, Ratio, Terms
+from egraph_xla.measuring.weights import Weights
 from egraph_xla.readers.arguments import argument_types
 from egraph_xla.readers.function import read_function
 from egraph_xla.readers.program import load
 from egraph_xla.search.outcome import Variation
 from egraph_xla.search.saturation.applier import Limits
-from tests.support import assert_close, chain, lower, normal, ops, optimized, used_rules, write_rule
+from tests.support import assert_close, chain, lower, normal, ops, optimized, run, used_rules, write_rule
 
 LARGE = (normal(768, 768), normal(768, 768), normal(768))
 LONGER = {"tune": True, "tune_budget": 1}
@@ -333,16 +334,65 @@ def test_a_duel_ends_as_soon_as_it_is_clear(speedup, most_turns):
     assert len(turns) <= most_turns
 
 
-def test_a_cache_entry_cannot_call_anything():
-    with pytest.raises(pickle.UnpicklingError):
-        remembering._RecordsOnly(io.BytesIO(pickle.dumps(print))).load()
-
-
 @pytest.mark.parametrize("name", ["unroll-short-reduce", "convolution-by-taps", "add-negation", "regroup-products"])
 def test_what_a_rule_builds_can_be_read_back_from_the_cache(name):
     (file,) = (f for f in map(library.compile_file, library.built_in_texts()) if name in [r.name for r in f.rules])
     (rule,) = (rule for rule in file.rules if rule.name == name)
     case = build_case(parse_example(rule.examples[0].text, 1), file.compiler)
     (instance, *_) = Trial([case], [rule], Limits(2, 999, 999)).instances
-    built = [(part.op, part.attrs, part.type) for part in instance.right.new_parts(set()) if part.op != "Constant"]
-    assert _RecordsOnly(io.BytesIO(pickle.dumps(built))).load() == built
+    built = [(part.op, part.attrs, part.type) for part in instance.right.new_parts(set())]
+    assert CODEC.unpack(CODEC.pack(built)) == built
+
+
+def test_every_kind_of_op_can_be_read_back_from_the_cache():
+    draw = Random(0)
+    graph = graph_of([random_case(draw) for _ in range(600)]).graph
+    assert {"Convolution", "GatherBlocks"} <= {node.op for node in graph.nodes}
+    assert repr(CODEC.unpack(CODEC.pack(graph))) == repr(graph)
+
+
+def sent(clock, function):
+    return [args for called, args in clock.calls if called is function]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+def test_weights_are_sent_once_and_never_printed_or_stored(clock, private_cache, dtype):
+    weights = [normal(600, 600).astype(dtype) / 25 for _ in range(2)]
+    layer = jax.jit(lambda x: jnp.tanh(x @ weights[1]))  # its constant is in a function of its own
+
+    def model(a, b, v):
+        return lax.fori_loop(0, 2, lambda _, x: layer(x), a[:600] @ b @ v @ weights[0])
+
+    text = with_constants_inline(model, *LARGE)
+    result = egraph_xla.optimize(text, strict=True)
+    assert result.report.tuning["winner"] == "cut-outs" and result.report.tuning["measured"]
+    assert len(sent(clock, whole_worker.hold)) == 2
+    assert max(len(text) for _, _, text in sent(clock, whole_worker.load)) < weights[0].nbytes / 10
+    assert_close(run(result.stablehlo, *LARGE), model(*LARGE), 1e-2)
+    assert max(path.stat().st_size for path in private_cache.rglob("*.entry")) < weights[0].nbytes / 4
+
+
+def test_a_weight_that_xla_would_fold_stays_in_the_race():
+    w, u = normal(300, 300), normal(300, 300)
+    program = load(with_constants_inline(lambda x: x @ jnp.dot(w, w) @ jnp.asarray(u).T, normal(300)))
+    (passed,) = Weights(program).values()
+    np.testing.assert_array_equal(passed, u)
+
+
+def with_constants_inline(function, *args):
+    """As jax 0.10 lowers it."""
+    return jax.export.export(jax.jit(function), platforms=["cpu"])(*args).mlir_module()
+
+
+def test_a_table_that_rules_read_is_not_stored_either(clock, private_cache):
+    table = np.random.default_rng(0).integers(0, 768, 1 << 18, np.int32)
+    text = with_constants_inline(lambda a, b, v: chain(a, b, v)[table], *LARGE)
+    first, second = (egraph_xla.optimize(text, strict=True) for _ in range(2))
+    assert (first.report.cached, second.report.cached, second.stablehlo) == (False, True, first.stablehlo)
+    assert not any(table[:99].tobytes() in path.read_bytes() for path in private_cache.rglob("*.entry"))
+
+
+def test_a_program_that_the_container_cannot_hold_twice_is_not_run(clock, monkeypatch):
+    monkeypatch.setattr("egraph_xla.measuring.guard.available_memory", lambda: 4 * LARGE[0].nbytes)
+    assert "too much memory" in measured(chain, *LARGE).report.tuning["reason"]
+    assert not clock.count(whole_worker.start)

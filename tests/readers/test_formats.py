@@ -162,7 +162,7 @@ def test_a_dump_folder_and_its_snapshot(tmp_path):
         cwd=ROOT,
         check=True,
     )
-    assert command("optimize", tmp_path / "dump", "-o", tmp_path / "out").returncode == 0
+    assert command("optimize", tmp_path / "dump", "-o", tmp_path / "out", "--no-tune").returncode == 0
     (written,) = (tmp_path / "out").glob("*jit_chain.mlir")
     assert "-> tensor<256x256xf32>" not in fast_path(written.read_text())
     assert_close(run(written.read_text(), *CHAIN), chain(*CHAIN))
@@ -248,3 +248,27 @@ def test_files_of_other_frameworks_name_the_way_in(tmp_path):
     for name, way in (("model.onnx", "ONNX model.*JAX function"), ("model.pt", "PyTorch file.*torchax")):
         with pytest.raises(egraph_xla.InputError, match=f"{name}: .*{way}"):
             egraph_xla.optimize(tmp_path / name)
+
+
+REACTANT = r"""module @reactant_project... attributes {mhlo.num_partitions = 1 : i64, enzymexla.kind = #enzymexla<kind A>} {
+  llvm.func @malloc(i64) -> !llvm.ptr
+  llvm.module_flags [#llvm.mlir.module_flag<warning, "Dwarf Version", 2 : i32>]
+  "enzymexla.table"() {sym_name = "table"} : () -> ()
+  func.func private @"Const{typeof(\E2\88\87f)}(Main.f)_autodiff"(%a: VECTOR) -> VECTOR attributes {enzymexla.memory_effects = []} {
+    %0 = stablehlo.abs %a {enzymexla.non_negative = [#enzymexla<guaranteed GUARANTEED>]} : VECTOR
+    return %0 : VECTOR }
+  func.func @main(%a: MATRIX {enzymexla.symmetric_matrix = #enzymexla<guaranteed UNKNOWN>}, %v: VECTOR {tf.aliasing_output = 0 : i32}) -> VECTOR {
+    %0 = stablehlo.dot_general %a, %a, contracting_dims = [1] x [0] : (MATRIX, MATRIX) -> MATRIX
+    %1 = stablehlo.dot_general %0, %v, contracting_dims = [1] x [0] : (MATRIX, VECTOR) -> VECTOR
+    %2 = call @"Const{typeof(\E2\88\87f)}(Main.f)_autodiff"(%1) : (VECTOR) -> VECTOR
+    return %2 : VECTOR } }""".replace("MATRIX", "tensor<256x256xf32>").replace("VECTOR", "tensor<256xf32>")
+
+
+def test_what_another_front_end_adds_passes_through_and_is_kept_from_xla():
+    result, (a, _, v) = optimize(REACTANT, strict=True), CHAIN
+    assert "regroup-products" in used_rules(result.report)
+    for own in ("<kind A>", "@malloc", "Dwarf", "enzymexla.table", "guaranteed GUARANTEED", "guaranteed UNKNOWN"):
+        assert own in result.stablehlo
+    assert "input_output_alias" in result.hlo
+    assert_close(run(result.serialize("portable"), a, v), [abs(a @ a @ v)])
+    assert egraph_xla.bench(REACTANT, tune=False, rounds=1, seconds=0.01).status == "ok"

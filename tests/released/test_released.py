@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import pytest
 
 import egraph_xla
-from egraph_xla.benchmarks.records import read_records
+from egraph_xla.benchmarks.reading import read_records
 from egraph_xla.costs.constants import read_constants
 from egraph_xla.search.settings import make_settings
 from tests.released.surface import surface

@@ -199,3 +199,18 @@ def test_bad_matrices_give_what_lapack_gives():
 def test_inline_pivots_are_those_of_lapack():
     a = np.concatenate([normal(2000, 4, 4), np.sign(normal(200, 4, 4)), np.zeros((1, 4, 4), "f4")])
     assert "inline-lu" in used_rules(optimized(lax.linalg.lu, a).report)
+
+
+@pytest.mark.parametrize(
+    ("function", "op"),
+    [
+        (jnp.linalg.cholesky, "Cholesky"),
+        (lambda a: jnp.linalg.solve(a, a), "LuSolve"),
+        (lambda a: jax.scipy.linalg.lu_solve(jax.scipy.linalg.lu_factor(a), a, trans=1), "LuSolve"),
+    ],
+)
+@pytest.mark.parametrize("shape", [(1 << 24, 1 << 24), (1 << 30, 1 << 10, 1 << 10)])
+def test_a_factorization_too_large_for_any_memory_is_recognised(function, op, shape):
+    program = load(lower(function, jax.ShapeDtypeStruct(shape, "f4")))
+    with program.module.context:
+        assert op in {node.op for node in read_function(program)[0].nodes}

@@ -1,0 +1,1 @@
+"""Put first on the path of the Python that `egraph-xla run` starts, so that it finds our `sitecustomize`."""
