@@ -1,5 +1,6 @@
 """One program through the optimizer."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -12,20 +13,20 @@ from egraph_xla.costs.model import CostModel
 from egraph_xla.errors import OptimizationError
 from egraph_xla.ir.graph import NO_ORIGIN, OPAQUE, STRUCTURAL, Graph
 from egraph_xla.ir.types import Array
-from egraph_xla.measuring.communication import without_more_communication
-from egraph_xla.measuring.decider import decide
-from egraph_xla.measuring.remembering import remembered
-from egraph_xla.measuring.subject import Decided, Subject
 from egraph_xla.mlir.locations import Origin, location_of, source_line
 from egraph_xla.mlir.program import Program
 from egraph_xla.readers.function import read_function
 from egraph_xla.readers.masks import with_masks_as_selects
-from egraph_xla.report import Change, Report
+from egraph_xla.report import ChangeReport, Report
 from egraph_xla.search.outcome import CUT_SHORT, Difference, Outcome
 from egraph_xla.search.settings import Settings
 from egraph_xla.system.interrupts import interruptible
 from egraph_xla.system.pools import SEARCHERS
 from egraph_xla.system.progress import progress_bar, show_step
+from egraph_xla.tuning.communication import without_more_communication
+from egraph_xla.tuning.decision_cache import remembered
+from egraph_xla.tuning.task import TuningResult, TuningTask
+from egraph_xla.tuning.tuner import tune
 
 _WRITING_PER_READING = 1.5  # the time that is kept back from the search to write its result
 
@@ -36,6 +37,7 @@ class Optimized:
     report: Report
     graph: Graph | None = None  # of the input
     outcome: Outcome | None = None
+    is_lasting: bool = False  # whether a later run would have no reason to decide again
 
 
 @interruptible
@@ -73,18 +75,18 @@ def _optimize(
     result.graph = graph = graph if settings.numerics == "exact" else with_masks_as_selects(graph)
     deadline -= _WRITING_PER_READING * (time.monotonic() - started)
     with progress_bar(f"optimizing {program.name}") as bar:
-        subject = Subject(program, graph, origins, settings, inputs, deadline, partial(show_step, bar))
-        decided, report.cached = remembered(subject, _decide) if remember else (_decide(subject), False)
-    result.outcome = decided.outcome
-    result.program = program if decided.is_input else subject.lowered(decided.outcome.graph)
+        task = TuningTask(program, graph, origins, settings, inputs, deadline, partial(show_step, bar))
+        decided, report.cached = remembered(task, _decide) if remember else (_decide(task), False)
+    result.outcome, result.is_lasting = decided.outcome, decided.lifetime == math.inf
+    result.program = program if decided.is_input else task.lowered(decided.outcome.graph)
     report.decided_by, report.tuning = decided.by, decided.log
     report.warnings += decided.warnings
     _fill_report(report, graph, origins, decided.outcome, CostModel(settings.constants))
 
 
-def _decide(subject: Subject) -> Decided:
-    is_sharded = any(scope.partitioned for scope in subject.graph.scopes)
-    return without_more_communication(subject, decide) if is_sharded else decide(subject)
+def _decide(task: TuningTask) -> TuningResult:
+    is_sharded = any(scope.partitioned for scope in task.graph.scopes)
+    return without_more_communication(task, tune) if is_sharded else tune(task)
 
 
 def _count_ops(graph: Graph) -> int:
@@ -99,7 +101,7 @@ def _fill_report(report: Report, graph: Graph, origins: Sequence[Origin], outcom
     report.predicted_seconds_before, report.predicted_seconds_after = (model.price(work) / 1e9 for work in outcome.work)
     report.rules = outcome.rules
 
-    def located(difference: Difference) -> Change:
+    def located(difference: Difference) -> ChangeReport:
         known = difference.origin != NO_ORIGIN
         source = source_line(location_of(origins[difference.origin]), report.name) if known else report.name
         return replace(difference.change, source=source)

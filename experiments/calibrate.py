@@ -17,7 +17,7 @@ from scipy.optimize import least_squares
 from tqdm import tqdm
 
 from experiments.kernels import Kernels
-from experiments.sampling import Sample, Subject, take_samples
+from experiments.sampling import Sample, TuningTask, take_samples
 from experiments.workloads import PLATFORMS
 
 SIZES = {"cpu": 1 << 20, "gpu": 1 << 25}
@@ -29,7 +29,7 @@ def measure(target: str, seeds: range, deadline: float = math.inf) -> list[Sampl
     kernels = [kernel for seed in seeds for kernel in Kernels(seed, SIZES[target])]
     random.Random(seeds.start).shuffle(kernels)  # so that a deadline cuts all families alike
     subjects = (
-        Subject(name, jax.jit(function).trace(*arguments).lower(lowering_platforms=(PLATFORMS[target],)))
+        TuningTask(name, jax.jit(function).trace(*arguments).lower(lowering_platforms=(PLATFORMS[target],)))
         for name, (function, arguments) in tqdm(kernels, disable=None)
     )
     return list(take_samples(subjects, target, deadline))

@@ -21,12 +21,13 @@ import numpy as np
 import egraph_xla
 from egraph_xla.ir.types import Array
 from egraph_xla.lowering.runtime import Executable, device_for, to_device
-from egraph_xla.measuring.timing import Terms, duel
+from egraph_xla.tuning.policy import StoppingRule
+from egraph_xla.tuning.timing import compare
 
 ALLOWED = 4.0  # ulp
 CHUNK, _PIECES = 1 << 20, 49
 _SPECIAL = [0.0, 0.5, 1.0, 2.0, 3.0, 1e-30, 1e30, np.inf, np.nan]
-_TERMS = Terms(bar=1.0, turn_seconds=0.02, rounds=21, seconds=2.0)
+_TERMS = StoppingRule(bar=1.0, turn_seconds=0.02, rounds=21, seconds=2.0)
 
 Random = np.random.Generator
 
@@ -167,7 +168,7 @@ def worst_error(function: Function, dtype: str, ours: Executable, inputs: Iterat
 def speedup(function: Function, dtype: str, plain: Executable, ours: Executable) -> float:
     arguments = to_device([own.astype(dtype) for own in _usual(function, np.random.default_rng(0))], device_for("cpu"))
     first, second = (lambda calls, form=form: form.seconds(arguments, calls) for form in (plain, ours))
-    return duel(first, second, _TERMS).speedup[0]
+    return compare(first, second, _TERMS).speedup[0]
 
 
 def main() -> None:

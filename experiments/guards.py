@@ -10,9 +10,10 @@ import numpy as np
 
 import egraph_xla
 from egraph_xla.ir.types import Array
-from egraph_xla.measuring.timing import Terms, duel
+from egraph_xla.tuning.policy import StoppingRule
+from egraph_xla.tuning.timing import compare
 
-_TERMS = Terms(bar=1.0, turn_seconds=0.05, rounds=15, seconds=8.0)
+_TERMS = StoppingRule(bar=1.0, turn_seconds=0.05, rounds=15, seconds=8.0)
 _VECTORS_PER_PAIR = 100
 
 
@@ -31,7 +32,7 @@ def speedup(plain: Callable[..., Any], ours: Callable[..., Any], arrays: Sequenc
     arguments = jax.device_put(arrays)
     jax.block_until_ready([plain(*arguments), ours(*arguments)])
     first, second = (lambda calls, own=own: seconds_per_call(own, arguments, calls) for own in (plain, ours))
-    return duel(first, second, _TERMS).speedup[0]
+    return compare(first, second, _TERMS).speedup[0]
 
 
 def main() -> None:

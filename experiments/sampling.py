@@ -15,15 +15,15 @@ import jax
 
 from egraph_xla.ir.types import Array
 from egraph_xla.lowering.runtime import Executable, device_for, to_device
-from egraph_xla.measuring.accuracy import relative_error, tolerance
-from egraph_xla.measuring.device import describe
-from egraph_xla.measuring.guesses import made_up_arguments
-from egraph_xla.measuring.session import runnable_text
 from egraph_xla.options import TARGETS
 from egraph_xla.pipeline import optimize_program
 from egraph_xla.readers.arguments import argument_types
 from egraph_xla.readers.program import Source, load
 from egraph_xla.search.settings import make_settings
+from egraph_xla.tuning.accuracy import relative_error, tolerance
+from egraph_xla.tuning.device import describe
+from egraph_xla.tuning.session import runnable_text
+from egraph_xla.tuning.synthetic_inputs import made_up_arguments
 
 _ROUNDS = 7
 _TURN_SECONDS = {"cpu": 0.015, "gpu": 0.004}
@@ -31,7 +31,7 @@ _TURN_SECONDS = {"cpu": 0.015, "gpu": 0.004}
 Sample = dict[str, Any]
 
 
-class Subject(NamedTuple):
+class TuningTask(NamedTuple):
     name: str
     source: Source
     arguments: Sequence[Array] | None = None
@@ -49,7 +49,7 @@ class _Ready(NamedTuple):
     results: int
 
 
-def take_samples(subjects: Iterable[Subject], target: str, deadline: float = math.inf) -> Iterator[Sample]:
+def take_samples(subjects: Iterable[TuningTask], target: str, deadline: float = math.inf) -> Iterator[Sample]:
     """A batch is compiled on all cores, which takes most of the time, and then timed with nothing else running."""
     pending, cores = iter(subjects), os.cpu_count() or 1
     about = {"device": describe(target), "jax": jax.__version__}
@@ -67,7 +67,7 @@ def take_samples(subjects: Iterable[Subject], target: str, deadline: float = mat
                     yield own | {"seconds": seconds, **about}
 
 
-def _prepare(threads: ThreadPoolExecutor, subject: Subject, target: str) -> Future[_Ready]:
+def _prepare(threads: ThreadPoolExecutor, subject: TuningTask, target: str) -> Future[_Ready]:
     """The other target's costs choose forms that this one's avoid, and the fit has to see those too."""
     program, forms = load(subject.source), list[_Form]()
     for chooser in TARGETS:

@@ -25,11 +25,13 @@ def to_device(arrays: Sequence[Array], device: Any) -> list[Any]:
 
 
 class Executable:
-    def __init__(self, module: str | bytes, device: Any, disabled_passes: str = "") -> None:
+    def __init__(
+        self, module: str | bytes, device: Any, disabled_passes: str = "", callbacks: Sequence[Any] = ()
+    ) -> None:
         if isinstance(module, bytes) or "lapack" in module:
             xla.bind_lapack()
         started = time.perf_counter()
-        self._compiled = xla.compile_module(module, [device], disabled_passes=disabled_passes)
+        self._compiled = xla.compile_module(module, [device], disabled_passes=disabled_passes, callbacks=callbacks)
         self.compile_seconds = time.perf_counter() - started
 
     @property

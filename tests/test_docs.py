@@ -7,7 +7,7 @@ import pytest
 
 from egraph_xla.cli.main import main
 from egraph_xla.errors import Error
-from egraph_xla.measuring import decider
+from egraph_xla.tuning import tuner
 from experiments.recipes import recipes, run_recipe
 from tests.support import CHAIN, ROOT, chain, command, lower
 
@@ -19,7 +19,7 @@ def no_device(monkeypatch):
     def describe(target):
         raise Error(f"there is no {target}")
 
-    monkeypatch.setattr(decider, "describe", describe)
+    monkeypatch.setattr(tuner, "describe", describe)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/numerics.md"])

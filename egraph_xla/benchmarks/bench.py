@@ -12,10 +12,6 @@ from typing import Any
 from egraph_xla.display.tables import notebook_html, with_prefix
 from egraph_xla.errors import Error
 from egraph_xla.jitting.calls import Call
-from egraph_xla.measuring.device import Device, describe
-from egraph_xla.measuring.session import Session
-from egraph_xla.measuring.timing import ratio
-from egraph_xla.measuring.versions import versions
 from egraph_xla.mlir.program import Program
 from egraph_xla.pipeline import optimize_program
 from egraph_xla.readers.arguments import check_arguments
@@ -23,6 +19,10 @@ from egraph_xla.readers.program import Source, load
 from egraph_xla.report import Report
 from egraph_xla.search.settings import PathLike, make_settings
 from egraph_xla.system.progress import progress_bar, show_step
+from egraph_xla.tuning.device import Device, describe
+from egraph_xla.tuning.session import Session
+from egraph_xla.tuning.timing import ratio
+from egraph_xla.tuning.versions import versions
 
 _OPTIONS = {*inspect.signature(make_settings).parameters, "strict"}
 

@@ -10,6 +10,7 @@ from egraph_xla.ir.graph import PARAMETER
 from egraph_xla.ir.types import Array, TensorType
 from egraph_xla.language.rounding import with_error_check
 from egraph_xla.language.rules import Guard, Relation, Rule
+from egraph_xla.language.schedule import EXPAND, EXTRACTED
 from egraph_xla.language.terms import Reject, Term, make
 from egraph_xla.ops import ShapeError, evaluate
 from egraph_xla.search.saturation.applier import Limits
@@ -57,7 +58,9 @@ class Trial:
         # A rule must be true whether or not it pays, and nothing may hide a node from the rule under test.
         afresh = Guard("", lambda _: self._taken.clear())
         running = {
-            replace(r, guards=(afresh, *r.guards), worth=(), subsumes=r.subsumes and watched in (None, r)): r
+            replace(
+                searchable(r), guards=(afresh, *r.guards), worth=(), subsumes=r.subsumes and watched in (None, r)
+            ): r
             for r in rules
         }
         self._originals, self._watched = running, watched
@@ -126,6 +129,11 @@ class Trial:
             pairs = [(make("Part", left, at), make("Part", right, at)) for at in range(len(left.type.parts))]
         case = self._cases.owners[causes[0].anchor]
         self.instances += [Instance(rule, case, *pair, premises, makers, frozenset(self._taken)) for pair in pairs]
+
+
+def searchable(rule: Rule) -> Rule:
+    """A rule that is meant for the extracted program is tested in the search's last phase."""
+    return replace(rule, ruleset=EXPAND) if rule.ruleset == EXTRACTED else rule
 
 
 class _Match:

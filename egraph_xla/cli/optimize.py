@@ -9,11 +9,11 @@ from typing import BinaryIO
 
 from egraph_xla.api import optimize
 from egraph_xla.cli.common import open_output, optimizer_options, write_output
-from egraph_xla.display.lines import summary
 from egraph_xla.errors import Error
 from egraph_xla.lowering.formats import write
 from egraph_xla.options import FORMAT_OF_SUFFIX
 from egraph_xla.readers.files import programs_in
+from egraph_xla.report import summary
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -10,9 +10,9 @@ from egraph_xla.display.tables import table
 from egraph_xla.language import library
 from egraph_xla.language.reference import reference
 from egraph_xla.proving.statuses import known_status
-from egraph_xla.restructuring import catalogue
 from egraph_xla.search.settings import make_settings
 from egraph_xla.system.progress import progress_bar
+from egraph_xla.transforms import catalogue
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -40,8 +40,8 @@ def _list(arguments: argparse.Namespace) -> int:
     ]
     made = catalogue.selected(settings.disable, settings.enable)
     rows += [
-        (own.name, "exact", "on" if own in made else "off", "", catalogue.GROUP, own.summary)
-        for own in catalogue.RESTRUCTURINGS
+        (own.name, "exact", "on" if own in made else "off", "", library.RESTRUCTURINGS, own.summary)
+        for own in catalogue.TRANSFORMS
     ]
     print(table([("rule", "tier", "state", "proof", "file", "what it does"), *rows]))
     return 0

@@ -19,7 +19,7 @@ def install_with_jax(options: dict[str, Any]) -> None:
 
 
 def _summarize(installed: list[Any], process: int) -> None:
-    from egraph_xla.display.lines import one_line
+    from egraph_xla.report import one_line
 
     if os.getpid() != process or not sys.stderr or sys.stderr.closed:
         return

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 from egraph_xla.api import optimize
-from egraph_xla.display.lines import summary
 from egraph_xla.display.tables import Rows, notebook_html, table
 from egraph_xla.explaining import page, text
 from egraph_xla.explaining.hot_spots import HotSpots, find_hot_spots
@@ -18,7 +17,7 @@ from egraph_xla.mlir.program import Program
 from egraph_xla.pipeline import optimize_program
 from egraph_xla.readers.arguments import check_arguments
 from egraph_xla.readers.program import Source, load
-from egraph_xla.report import Report
+from egraph_xla.report import Report, summary
 from egraph_xla.search.settings import Settings, make_settings
 
 _SIGNATURE = inspect.signature(optimize)

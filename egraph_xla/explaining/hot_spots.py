@@ -6,21 +6,20 @@ from typing import NamedTuple
 
 from egraph_xla.costs.fusion import fusion_of
 from egraph_xla.costs.model import CostModel, node_flops
-from egraph_xla.display.lines import action
 from egraph_xla.display.tables import with_prefix
 from egraph_xla.errors import Error
 from egraph_xla.ir.graph import NO_ORIGIN, OPAQUE, STRUCTURAL, Graph
 from egraph_xla.ir.types import UNMODELLED, Array
-from egraph_xla.measuring.profiles import Peaks, Profile, profile_lines
-from egraph_xla.measuring.subject import Subject
 from egraph_xla.mlir.locations import location_of, source_line
 from egraph_xla.mlir.program import Program
 from egraph_xla.options import TIERS
 from egraph_xla.pipeline import optimize_program
 from egraph_xla.readers.function import read_function
-from egraph_xla.report import Change
+from egraph_xla.report import ChangeReport, action
 from egraph_xla.search.outcome import Difference, Outcome
 from egraph_xla.search.settings import Settings
+from egraph_xla.tuning.profiles import Peaks, Profile, profile_lines
+from egraph_xla.tuning.task import TuningTask
 
 _NEAR_THE_PEAK, _LARGE_PART = 0.5, 0.2
 _TINY_KERNEL, _MANY_RUNS = 4e-6, 100  # seconds; tracing alone adds about a microsecond
@@ -117,7 +116,9 @@ def find_hot_spots(
     assigned, failure = None, ""
     if profile:
         try:
-            profiles, peaks = profile_lines(Subject(program, graph, origins, settings, inputs), [graph, outcome.graph])
+            profiles, peaks = profile_lines(
+                TuningTask(program, graph, origins, settings, inputs), [graph, outcome.graph]
+            )
             assigned = sum(profiles[1].seconds.values()) / (profiles[1].total or 1)
         except Error as error:
             failure = str(error)[:300]
@@ -203,6 +204,6 @@ class _Reasons(NamedTuple):
         return ""
 
 
-def _verdict(word: str, change: Change) -> str:
+def _verdict(word: str, change: ChangeReport) -> str:
     figure = f" ({change.measured_speedup:.2f}x on a cut-out)" if change.measured_speedup else ""
     return f"{word}{figure}: {action(change)}"

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 
-from egraph_xla.display.lines import change_line, summary
 from egraph_xla.explaining import text
 from egraph_xla.explaining.hot_spots import HotSpots
 from egraph_xla.ir.graph import OPAQUE, STRUCTURAL, Graph
 from egraph_xla.language.printing import show_op
 from egraph_xla.pipeline import Optimized
+from egraph_xla.report import change_line, summary
 
 
 def _nodes(graph: Graph | None, changed: Sequence[Sequence[int]]) -> list[dict[str, Any]]:

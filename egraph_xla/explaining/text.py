@@ -4,10 +4,9 @@ import textwrap
 from collections.abc import Sequence
 from typing import get_args
 
-from egraph_xla.display.lines import change_line
 from egraph_xla.display.tables import Rows, with_prefix
 from egraph_xla.explaining.hot_spots import HotSpots
-from egraph_xla.report import Report, RuleReport, Verdict
+from egraph_xla.report import Report, RuleReport, Verdict, change_line
 
 _STATUS_ORDER = ("failed", "stopped by a limit", "used", *get_args(Verdict), "not worth it", "never matched")
 _MOST_SPOTS, _LEAST_SHARE, _NOTE_WIDTH = 10, 0.01, 96

@@ -10,13 +10,13 @@ from jax.extend.mlir import ir
 
 from egraph_xla.ir.types import Array
 from egraph_xla.lowering.formats import bytecode
-from egraph_xla.measuring.remembering import key_of
 from egraph_xla.mlir import xla
 from egraph_xla.mlir.program import Program
 from egraph_xla.pipeline import optimize_program
 from egraph_xla.report import Report
 from egraph_xla.search.settings import Settings
 from egraph_xla.system import cache
+from egraph_xla.tuning.decision_cache import key_of
 
 _CLUSTER_MILLISECONDS = 600_000
 _LARGEST_STORED = 16 << 20  # bytes. A larger module is mostly weights, and is quickly made again from its decisions.
@@ -36,8 +36,8 @@ def optimize_once(
         if source.size > _LARGEST_STORED and not cluster:
             return optimized.program.module, optimized.report
         entry = optimized.report.to_json().encode() + b"\0" + bytecode(optimized.program)
-        cached, was_busy = optimized.report.cached, (optimized.report.tuning or {}).get("busy")
-        if not (optimized.report.fallback or optimized.report.warnings or was_busy or source.size > _LARGEST_STORED):
+        cached, is_clean = optimized.report.cached, not (optimized.report.fallback or optimized.report.warnings)
+        if is_clean and optimized.is_lasting and source.size <= _LARGEST_STORED:
             cache.put(key, entry)
     report_text, _, module = (_agreed(cluster, program, settings, entry) if cluster else entry).partition(b"\0")
     report = Report.from_json(report_text)

@@ -10,12 +10,12 @@ from egraph_xla.language.dialect import refuse_egglog
 from egraph_xla.language.expressions import Compiler, Definition, Evaluator, is_variable, require_arity, suggestion
 from egraph_xla.language.queries import Query, is_pattern
 from egraph_xla.language.rules import RESULT, Action, Example, Relation, Rule, op_of
-from egraph_xla.language.schedule import EXPLORE, NORMALISE, schedule
+from egraph_xla.language.schedule import EXPLORE, EXTRACTED, NORMALISE, schedule
 from egraph_xla.language.syntax import Form, Problem, Statement, Symbol, form, parse, show
 
 _EXAMPLE = re.compile(r"(fires|skips):\s*(.*)")
-_RULE_OPTIONS = (":name", ":subsume", ":force", ":ruleset", ":fan-out", ":group", ":worth", ":check", ":everywhere")
-_FLAGS = (":subsume", ":force", ":everywhere")
+_FLAGS = (":subsume", ":force", ":everywhere", ":try")
+_RULE_OPTIONS = (*_FLAGS, ":name", ":ruleset", ":fan-out", ":group", ":worth", ":check", ":prior")
 _ROOT = Symbol(" root")
 
 
@@ -104,8 +104,11 @@ class RuleFile:
         if not query.bound >= set(group or ()):
             raise Problem(line, "`:group` names a variable that is not bound")
         actions = tuple(self._action(effect, query.bound, line) for effect in effects)
-        if ":everywhere" in options and not (source.head == "rewrite" and all(map(op_of, query.atoms))):
+        is_direct = source.head == "rewrite" and all(map(op_of, query.atoms))
+        if ":everywhere" in options and not is_direct:
             raise Problem(line, "`:everywhere` goes with a `rewrite` that uses no fact")
+        if ruleset == EXTRACTED and not (is_direct and options.keys().isdisjoint((":check", ":force", ":everywhere"))):
+            raise Problem(line, f"`{EXTRACTED}` takes a `rewrite` with no fact, `:check`, `:force` or `:everywhere`")
         found = ((number, _EXAMPLE.match(comment)) for number, comment in _comments(statement))
         self.rules.append(
             Rule(
@@ -129,13 +132,14 @@ class RuleFile:
                 group=group,
                 check=self._check(options, actions, query.bound, line) if ":check" in options else None,
                 is_everywhere=":everywhere" in options,
+                prior=_prior(options, line),
             )
         )
 
     def _check(
         self, options: dict[str, Any], actions: tuple[Action, ...], bound: frozenset[str], line: int
     ) -> Evaluator:
-        if clash := next((name for name in (*_FLAGS, ":group") if name in options), None):
+        if clash := next((name for name in (":subsume", ":force", ":everywhere", ":group") if name in options), None):
             raise Problem(line, f"a rule with `:check` holds only on some data, so it cannot have `{clash}`")
         if len(actions) != 1 or actions[0].relation:
             raise Problem(line, "a rule with `:check` has one action, a `union`")
@@ -148,6 +152,15 @@ class RuleFile:
         relation = self.relations.get(source.head)
         require_arity(source, len(relation.parameters) if relation else 2)
         return Action(relation, tuple(self.compiler.expression(part, bound, source.line) for part in source[1:]))
+
+
+def _prior(options: dict[str, Any], line: int) -> float | None:
+    prior = options.get(":prior", 0.5)
+    if not (isinstance(prior, float) and 0 < prior < 1) or (":prior" in options and ":try" not in options):
+        raise Problem(line, "`:prior` goes with `:try`, and takes a chance between 0 and 1")
+    if ":try" in options and (clash := next((own for own in (":subsume", ":force") if own in options), None)):
+        raise Problem(line, f"a rule with `:try` may lose its timing, so it cannot have `{clash}`")
+    return float(prior) if ":try" in options else None
 
 
 def _comments(statement: Statement) -> list[tuple[int, str]]:

@@ -14,12 +14,14 @@ from egraph_xla.language.files import RuleFile
 from egraph_xla.language.helpers.checks import ACCURACY
 from egraph_xla.language.reach import sources_of
 from egraph_xla.language.rules import Rule
+from egraph_xla.language.schedule import EXTRACTED
 from egraph_xla.options import TIERS
 from egraph_xla.system.interrupts import interruptible
 from egraph_xla.system.limits import MAX_RULE_BYTES, read_file
 from egraph_xla.system.text import decode
 
 BUILT_IN = Path(str(resources.files("egraph_xla.rules"))).resolve()
+RESTRUCTURINGS = "restructurings"  # names all that we do to a program after the search
 _PRELUDE, _MIGRATIONS = BUILT_IN / "prelude.egg", BUILT_IN / "migrations.egg"
 
 
@@ -113,7 +115,8 @@ def _named(rules: Sequence[Rule], patterns: Sequence[str], others: Sequence[str]
 
     def aliases(rule: Rule) -> tuple[str, ...]:
         files = (rule.path.name, f"{rule.path.parent.name}/{rule.path.name}", str(rule.path))
-        return rule.name, *files, *(file.removesuffix(".egg") for file in files)
+        group = (RESTRUCTURINGS,) if rule.ruleset == EXTRACTED and not rule.layer else ()
+        return rule.name, *files, *(file.removesuffix(".egg") for file in files), *group
 
     found: set[Rule] = set()
     for pattern in patterns:
@@ -123,6 +126,10 @@ def _named(rules: Sequence[Rule], patterns: Sequence[str], others: Sequence[str]
             raise RuleError(f"no rule or rule file is named `{pattern}`{suggestion(pattern, names)}")
         found |= matching
     return found
+
+
+def is_in_tier(tier: str | None, numerics: str) -> bool:
+    return tier in (None, *TIERS[: TIERS.index(numerics) + 1])
 
 
 def select(
@@ -137,7 +144,6 @@ def select(
     `others` are the names of what else can be disabled. In `fast`, rules lose their checks.
     """
     rules = all_rules(extra)
-    tiers = (None, *TIERS[: TIERS.index(numerics) + 1])
     off, on = _named(rules, disable, others), _named(rules, enable, others)
-    chosen = [rule for rule in rules if rule in on or (rule.tier in tiers and rule not in off)]
+    chosen = [rule for rule in rules if rule in on or (is_in_tier(rule.tier, numerics) and rule not in off)]
     return [replace(rule, check=None) if rule.check and numerics == "fast" else rule for rule in chosen]

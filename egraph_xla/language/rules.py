@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from egraph_xla.language.expressions import Evaluator
-from egraph_xla.language.schedule import EXPAND
+from egraph_xla.language.schedule import EXPAND, EXTRACTED
 from egraph_xla.language.syntax import Form
 from egraph_xla.language.terms import VIEWS
 from egraph_xla.ops import OPS
@@ -77,6 +77,7 @@ class Rule:
     group: tuple[str, ...] | None = None  # matches that agree on these variables are applied together
     check: Evaluator | None = None  # what must hold at run time, or else the program runs as written
     is_everywhere: bool = False  # if a program uses it at all, it does so wherever it matches
+    prior: float | None = None  # with `:try`, the chance that its form wins a timing
 
     @property
     def where(self) -> str:
@@ -84,7 +85,8 @@ class Rule:
 
     @property
     def expands(self) -> bool:
-        return self.ruleset == EXPAND
+        """Whether it runs once, so that it need not settle."""
+        return self.ruleset in (EXPAND, EXTRACTED)
 
     @cached_property
     def variables(self) -> tuple[tuple[str, int, int, bool], ...]:

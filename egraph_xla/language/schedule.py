@@ -7,6 +7,7 @@ from typing import NamedTuple
 from egraph_xla.language.syntax import parse
 
 NORMALISE, EXPLORE, EXPAND = "normalise", "explore", "expand"
+EXTRACTED = "extracted"  # no phase of the search runs it
 
 
 class Phase(NamedTuple):
@@ -31,4 +32,4 @@ def schedule() -> Schedule:
         if form.head == "phase"
     )
     aliases = {form[1]: form[2] for form in forms if form.head == "alias"}
-    return Schedule(phases, {name: name for phase in phases for name in phase.rulesets} | aliases)
+    return Schedule(phases, {name: name for phase in phases for name in (*phase.rulesets, EXTRACTED)} | aliases)

@@ -35,13 +35,14 @@ class Unknown:
 class Term:
     """Either a value that exists already, known by its `id`, or a new op on other terms."""
 
-    __slots__ = ("args", "attrs", "first", "id", "op", "type")
+    __slots__ = ("args", "attrs", "facts", "first", "id", "op", "type")
 
     def __init__(
         self, type: TensorType, op: str = "", args: tuple["Term", ...] = (), attrs: tuple[Any, ...] = (), id: int = -1
     ) -> None:
         self.type, self.op, self.args, self.attrs, self.id = type, op, args, attrs, id
         self.first: Term | None = None  # for a value that exists, the op that first gave it
+        self.facts: dict[Any, Any] | None = None  # by analysis
 
     @property
     def made(self) -> "Term":

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import jax
 from jax.extend import mlir as extend_mlir
+from jax.extend.mlir import ir
 
 Nest = Any  # None for an array, a tuple of nests for a tuple
 
@@ -69,13 +70,21 @@ def hlo_proto_to_text(proto: bytes) -> str:
 
 
 def compile_module(
-    module: str | bytes, devices: Sequence[Any], replicas: int = 1, shardy: bool = False, disabled_passes: str = ""
+    module: str | bytes,
+    devices: Sequence[Any],
+    replicas: int = 1,
+    shardy: bool = False,
+    disabled_passes: str = "",
+    callbacks: Sequence[Any] = (),
 ) -> Any:
     options = import_module("jax._src.compiler").get_compile_options(replicas, len(devices) // replicas)
     options.executable_build_options.use_shardy_partitioner = shardy
     if disabled_passes:
         options.executable_build_options.debug_options.xla_disable_hlo_passes = disabled_passes
     device_list = import_module("jax._src.lib").xla_client.DeviceList(tuple(devices))
+    if callbacks:  # only a parsed module can have them
+        parsed = ir.Module.parse(module, make_context())
+        return devices[0].client.compile_and_load(parsed, device_list, options, list(callbacks))
     return devices[0].client.compile_and_load(module, device_list, options)
 
 

@@ -11,6 +11,9 @@ import numpy as np
 from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import DTYPES, preserves_values
 from egraph_xla.ir.types import Array, Shape, TensorType
+from egraph_xla.ops.batching import (
+    ByLabels,
+)
 from egraph_xla.ops.record import Op, Summing, Trait, define, require
 from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Use, Value, need
 from egraph_xla.ops.values import accumulator, widened
@@ -115,6 +118,7 @@ def _matrix_product(batch: int, rows: int, depth: int, columns: int, dtype: str)
 class DotGeneral(Op):
     """A contraction such as "ab,bc->ac", in any result order. `precision` is DEFAULT, HIGH or HIGHEST."""
 
+    batching = ByLabels()
     signature, frequency = "x y : spec precision", 2.0
     traits = Trait.SYMMETRIC | Trait.CONTRACTION | Trait.ACCUMULATES | Trait.KERNEL | Trait.LIBRARY
     mlir, reads = "stablehlo.dot_general stablehlo.dot", "dot_dimension_numbers precision_config"

@@ -7,6 +7,10 @@ import numpy as np
 
 from egraph_xla.ir.dtypes import is_integer
 from egraph_xla.ir.types import Array, TensorType
+from egraph_xla.ops.batching import (
+    AXIS,
+    ByRoles,
+)
 from egraph_xla.ops.movement import replaced
 from egraph_xla.ops.record import OPS, Op, Trait, define, require, require_axes
 from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Use, Value, need
@@ -28,6 +32,7 @@ def _starts(out: Emitter, start: Value, axis: int) -> list[Value]:
 class DynamicSlice(Op):
     """A slice of one axis from a computed, clamped `start`."""
 
+    batching = ByRoles(AXIS, None, scalar=1)
     signature, traits = "x start : axis size", Trait.PICKS | Trait.STRIDING
     reads, frequency = "slice_sizes", 0.7
 
@@ -65,6 +70,7 @@ class DynamicSlice(Op):
 class DynamicUpdateSlice(Op):
     """Writes where `DynamicSlice` reads."""
 
+    batching = ByRoles(AXIS, scalar=2)
     signature, frequency = "x update start : axis", 0.3
     traits = Trait.KERNEL | Trait.FUSES_OPERANDS | Trait.IN_PLACE
 

@@ -8,6 +8,9 @@ import numpy as np
 
 from egraph_xla.ir.dtypes import DTYPES, complex_of, integer_range, is_float, is_inexact, is_integer, name_of, real_part
 from egraph_xla.ir.types import Array, Literal, TensorType
+from egraph_xla.ops.batching import (
+    Batching,
+)
 from egraph_xla.ops.record import OPS, Op, Trait, define, evaluate, require, shorthand
 from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Use, Value, need
 from egraph_xla.ops.values import widened
@@ -35,6 +38,7 @@ _DEAR_WORK = ("division", "function", *_ONE_AT_A_TIME)
 
 
 class _EachElement(Op):
+    batching = Batching()
     traits = Trait.ELEMENTWISE | Trait.LOCAL
     kind_of_work, kind_in_f64, weight = "arithmetic", "", 1.0
 

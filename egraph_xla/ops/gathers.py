@@ -8,6 +8,9 @@ import numpy as np
 from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import is_integer
 from egraph_xla.ir.types import Array, Shape, TensorType
+from egraph_xla.ops.batching import (
+    ByLabels,
+)
 from egraph_xla.ops.dots import label_sizes, write_reordered
 from egraph_xla.ops.movement import broadcast, replaced
 from egraph_xla.ops.record import Op, Trait, define, require
@@ -102,6 +105,7 @@ def with_index_vector(out: Emitter, indices: Value) -> Value:
 class Gather(Op):
     """With "vd,n->nd", row `indices[n]` of `x`, clamped. The label that the result lacks is the indexed one."""
 
+    batching = ByLabels()
     signature, traits = "x indices : spec", Trait.PICKS | Trait.DEAR
     reads = "dimension_numbers slice_sizes indices_are_sorted"
 

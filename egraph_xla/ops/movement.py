@@ -1,12 +1,25 @@
 """Ops that move elements without arithmetic."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from egraph_xla.ir import einsum
 from egraph_xla.ir.types import Array, Shape, TensorType
+from egraph_xla.ops.batching import (
+    AXES,
+    AXIS,
+    LENGTHS,
+    Attrs,
+    Batching,
+    ByRoles,
+    NewAxis,
+    Unbatched,
+    dropped,
+    lowered,
+)
 from egraph_xla.ops.record import Op, Trait, define, require, require_axes
 from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Use, Value
 from egraph_xla.ops.work import VECTOR, Work, indexed, moved
@@ -36,10 +49,21 @@ def pad(x: Array, fill: Array, low: Shape, high: Shape, interior: Shape) -> Arra
     return result
 
 
+class _OfBroadcast(Batching):
+    def unbatch(self, result: Shape, operands: Sequence[Shape], attrs: Attrs, axis: int) -> Unbatched | None:
+        source = attrs[0].index(axis) if axis in attrs[0] else None
+        is_stretched = source is not None and operands[0][source] != result[axis]
+        return None if is_stretched else Unbatched((source,), (lowered(attrs[0], axis), dropped(result, axis)))
+
+    def batch(self, new: NewAxis, varies: Sequence[bool], attrs: Attrs) -> Attrs:
+        return new.with_axes(attrs[0], len(attrs[1])), new.added(attrs[1], new.length)
+
+
 @define
 class BroadcastInDim(Op):
     """Axis `i` of `x` becomes axis `axes[i]`."""
 
+    batching = _OfBroadcast()
     signature, arrays = "x : axes shape", "broadcast_dimensions"
     traits = _VIEW | Trait.STRIDING | Trait.GENERATOR | Trait.LOCAL
 
@@ -65,10 +89,21 @@ class BroadcastInDim(Op):
         return [result.with_shape(draw.choice([result.shape[axis], 1]) for axis in axes)], (axes, result.shape)
 
 
+class _OfReshape(Batching):
+    def unbatch(self, result: Shape, operands: Sequence[Shape], attrs: Attrs, axis: int) -> Unbatched | None:
+        (x,), before = operands, math.prod(result[:axis])
+        same = (at for at, size in enumerate(x) if size == result[axis] and math.prod(x[:at]) == before)
+        return next((Unbatched((source,), (dropped(result, axis),)) for source in same), None)
+
+    def batch(self, new: NewAxis, varies: Sequence[bool], attrs: Attrs) -> Attrs:
+        return (new.added(attrs[0], new.length),)
+
+
 @define
 class Reshape(Op):
     """The same elements in row-major order."""
 
+    batching = _OfReshape()
     signature, traits = "x : shape", _VIEW | Trait.LAYOUT | Trait.ALIAS | Trait.CHEAP
 
     def type(self, x: TensorType, shape: Shape) -> TensorType:
@@ -91,10 +126,19 @@ class Reshape(Op):
         return [result.with_shape(draw.factors(result.size))], (result.shape,)
 
 
+class _OfTranspose(Batching):
+    def unbatch(self, result: Shape, operands: Sequence[Shape], attrs: Attrs, axis: int) -> Unbatched:
+        return Unbatched((attrs[0][axis],), (lowered(attrs[0], attrs[0][axis]),))
+
+    def batch(self, new: NewAxis, varies: Sequence[bool], attrs: Attrs) -> Attrs:
+        return (new.with_axes(attrs[0], len(attrs[0])),)
+
+
 @define
 class Transpose(Op):
     """Axis `i` is axis `order[i]` of `x`."""
 
+    batching = _OfTranspose()
     signature, arrays = "x : order", "permutation"
     traits = _VIEW | Trait.LAYOUT | Trait.STRIDING | Trait.LOCAL
 
@@ -120,6 +164,7 @@ class Transpose(Op):
 class Slice(Op):
     """A static slice."""
 
+    batching = ByRoles(0, LENGTHS, 1)
     signature, arrays = "x : starts limits strides", "start_indices limit_indices strides"
     traits, frequency = _VIEW | Trait.STRIDING, 2
 
@@ -156,6 +201,7 @@ class Slice(Op):
 class Reverse(Op):
     """Flips `axes`."""
 
+    batching = ByRoles(AXES)
     signature, arrays, traits = "x : axes", "dimensions", _VIEW | Trait.STRIDING
 
     def type(self, x: TensorType, axes: Shape) -> TensorType:
@@ -179,6 +225,7 @@ class Reverse(Op):
 class Concatenate(Op):
     """Longer lists of operands are nested."""
 
+    batching = ByRoles(AXIS)
     signature, traits, reads = "x y : axis", Trait.STRIDING | Trait.BRANCHING, "dimension"
 
     def type(self, x: TensorType, y: TensorType, axis: int) -> TensorType:
@@ -220,6 +267,7 @@ class Concatenate(Op):
 class Pad(Op):
     """`fill` is a scalar. Negative padding crops."""
 
+    batching = ByRoles(0, 0, 0, scalar=1)
     signature, arrays = "x fill : low high interior", "edge_padding_low edge_padding_high interior_padding"
     traits = Trait.STRIDING | Trait.BRANCHING
 

@@ -12,10 +12,12 @@ import numpy as np
 
 from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.ir.types import TensorType, type_of
+from egraph_xla.ops.batching import (
+    Attrs,
+    Batching,
+)
 from egraph_xla.ops.services import Choices, Draw, Site, Use
 from egraph_xla.ops.values import magnitude
-
-Attrs = tuple[Any, ...]
 
 
 class ShapeError(ValueError):
@@ -71,6 +73,7 @@ class Op:
     mlir = ""  # the ops that `read` is tried on, if not the StableHLO op of the same name; the first is written
     arrays = ""  # the integer arrays in MLIR that are its first attributes
     reads = ""  # the other MLIR attributes that `read` accounts for; an op with any more is left opaque
+    batching: Batching | None = None  # how it gains or loses a batch axis, if it can
     frequency = 1.0  # in random programs
     is_internal = False  # the optimizer makes it for itself, and no rule names it
     records: ClassVar[dict[str, Any]] = {}  # for an attribute with named fields, its NamedTuple

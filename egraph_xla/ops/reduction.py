@@ -7,6 +7,11 @@ import numpy as np
 
 from egraph_xla.ir.dtypes import DTYPES, float_info, integer_range, is_float, is_integer, special_values
 from egraph_xla.ir.types import Array, Literal, Number, Shape, TensorType, type_of
+from egraph_xla.ops.batching import (
+    AXES,
+    AXIS,
+    ByRoles,
+)
 from egraph_xla.ops.record import OPS, Op, Trait, define, evaluate, require, require_axes
 from egraph_xla.ops.services import Choices, Draw, Emitter, Region, Site, Use, Value, counts_along, need
 from egraph_xla.ops.values import accumulator, widened
@@ -53,6 +58,7 @@ def combiner_region(out: Emitter, combiner: str) -> Region:
 class Reduce(Op):
     """`combiner` is one of Add, Multiply, Maximum, Minimum, And, Or, started from its identity."""
 
+    batching = ByRoles(None, AXES, reduces=True)
     signature, reads = "x : combiner axes", "dimensions"
     traits, frequency = Trait.ACCUMULATES | Trait.KERNEL | Trait.FUSES_OPERANDS, 2
 
@@ -114,6 +120,7 @@ class Reduce(Op):
 
 
 class ArgExtremum(Op):
+    batching = ByRoles(AXIS, None, reduces=True)
     signature, mlir, reads = "x : axis dtype", "stablehlo.reduce", "dimensions"
     traits, frequency = Trait.KERNEL | Trait.FUSES_OPERANDS, 0.2
 

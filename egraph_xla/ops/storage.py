@@ -6,6 +6,10 @@ import numpy as np
 
 from egraph_xla.ir.dtypes import DTYPES, name_of
 from egraph_xla.ir.types import LARGEST_LITERAL, Array, Literal, Shape, TensorType, type_of
+from egraph_xla.ops.batching import (
+    Batching,
+    SameShape,
+)
 from egraph_xla.ops.movement import broadcast
 from egraph_xla.ops.record import OPS, Op, Trait, define, require, require_axes
 from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Use, Value
@@ -99,6 +103,7 @@ class Iota(Op):
 class BitcastConvert(Op):
     """The same bits. A change of width adds or takes the last axis."""
 
+    batching = SameShape()
     signature = "x : dtype"
 
     def type(self, x: TensorType, dtype: str) -> TensorType:
@@ -136,6 +141,7 @@ class BitcastConvert(Op):
 class Materialize(Op):
     """`x`, written to memory: on a CPU, XLA cannot fuse what makes it with what reads it."""
 
+    batching: Batching | None = Batching()
     signature, traits = "x", Trait.PICKS | Trait.KERNEL | Trait.IN_PLACE
     frequency = 0  # only rules make it
 
@@ -162,6 +168,7 @@ class Materialize(Op):
 class AtRunTime(Materialize):
     """`x`, which XLA may not take for a constant. It rounds differently in what it computes while compiling."""
 
+    batching = None
     traits = Trait.KERNEL | Trait.IN_PLACE
 
     def write(self, out: Emitter, x: Value) -> Value:

@@ -10,7 +10,7 @@ from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import is_inexact
 from egraph_xla.ir.graph import Graph, Node, behind
 from egraph_xla.ops import Trait, ops_with
-from egraph_xla.restructuring.editor import Editor
+from egraph_xla.transforms.editor import Editor
 
 _LAYOUTS = ops_with(Trait.LAYOUT)
 

@@ -15,7 +15,7 @@ from egraph_xla.search.extraction.extract import extract
 from egraph_xla.search.extraction.problem import Preferences
 from egraph_xla.search.nearest import nearest_term
 from egraph_xla.search.outcome import CUT_SHORT, Proposal, Variation
-from egraph_xla.search.patches import CycleError, Patch, patched
+from egraph_xla.search.patches import CycleError, Patch, apply_patches
 from egraph_xla.search.repeats import Part, copied_patches, repeated_parts
 from egraph_xla.search.saturation.applier import Limits, RuleRecord, summed
 from egraph_xla.search.saturation.runner import Saturation, saturate
@@ -74,6 +74,7 @@ def _extract(saturated: _Saturated, variation: Variation, deadline: float) -> Pr
     preferences = Preferences(
         premium=variation.premium or Preferences().premium,
         banned=variation.banned,
+        wanted=variation.wanted,
         may_communicate=variation.may_communicate,
         numerics=settings.numerics,
         target=settings.target,
@@ -97,6 +98,9 @@ def _extract(saturated: _Saturated, variation: Variation, deadline: float) -> Pr
         rounds=max(own.rounds for own in saturations),
         egraph_nodes=sum(len(own.egraph.nodes) for own in saturations),
         extraction_seconds=time.monotonic() - started,
+        to_try={
+            r.name: r.prior for own in saturations for r, record in own.records.items() if r.prior and record.applied
+        },
     )
 
 
@@ -107,7 +111,7 @@ def _for_the_whole(saturated: _Saturated, own: list[list[Patch]], serial: int) -
     apart = [patch for patch in patches if joining.isdisjoint(patch.rules)]
     try:
         if len(apart) < len(patches):
-            patched(saturated.graph, patches)
+            apply_patches(saturated.graph, patches)
     except CycleError:
         return apart
     return patches

@@ -26,6 +26,7 @@ class Patch:
     removed: tuple[int, ...]  # the replaced nodes, and those that only they needed
     is_plain: bool  # it only removes work, or is forced: it needs no timing
     is_forced: bool
+    foreign_rules: tuple[str, ...]  # those of its rules that are the user's
     origin: int
     rules: tuple[str, ...]  # the most telling first
     summary: str
@@ -107,5 +108,5 @@ class Overlay:
         return Graph(tuple(builder.nodes), results, source.scopes, effects), places
 
 
-def patched(graph: Graph, patches: Iterable[Patch]) -> Graph:
+def apply_patches(graph: Graph, patches: Iterable[Patch]) -> Graph:
     return Overlay(graph, patches).built()[0]

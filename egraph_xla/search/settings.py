@@ -11,7 +11,7 @@ from egraph_xla.language import library
 from egraph_xla.language.library import RuleText
 from egraph_xla.language.rules import Rule
 from egraph_xla.options import MEMORY_LIMIT, TARGETS, TIERS, TIME_LIMIT, TUNE_BUDGET
-from egraph_xla.restructuring.catalogue import NAMES
+from egraph_xla.transforms.catalogue import NAMES
 
 PathLike = str | os.PathLike[str]
 

@@ -7,7 +7,6 @@ from jaxlib.mlir import ir
 
 from egraph_xla.costs.model import CostModel
 from egraph_xla.lowering.formats import stablehlo_text
-from egraph_xla.measuring.subject import Subject
 from egraph_xla.readers.function import read_function
 from egraph_xla.readers.masks import with_masks_as_selects
 from egraph_xla.readers.program import load
@@ -20,6 +19,7 @@ from egraph_xla.search.saturation.egraph import lineage
 from egraph_xla.search.saturation.runner import saturate
 from egraph_xla.search.settings import make_settings
 from egraph_xla.search.uniformity import usable, with_patches
+from egraph_xla.tuning.task import TuningTask
 
 _LIMITS = Limits(rounds=12, nodes=1500, nodes_per_rule=300)
 
@@ -62,7 +62,7 @@ def forced_forms(source, random, mixtures, **options):
         for price in [*map(favouring, rules), *(mixture() for _ in range(mixtures))]:
             found = cheapest(egraph, _Priced(price, egraph, classes, model, preferences), math.inf)
             patches = patches_of(egraph, found, model)
-            form = Subject(program, graph, origins, settings, None).lowered(with_patches(graph, patches, settings))
+            form = TuningTask(program, graph, origins, settings, None).lowered(with_patches(graph, patches, settings))
             form.has_locations = False
             forms.setdefault(stablehlo_text(form), set()).update(name for patch in patches for name in patch.rules)
     return forms

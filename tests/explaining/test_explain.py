@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import egraph_xla
-from egraph_xla.measuring.kernels import CompiledModule
+from egraph_xla.tuning.kernels import CompiledModule
 from tests.support import CHAIN, chain, jit, lower, normal, optimize, used_rules, write_rule
 
 

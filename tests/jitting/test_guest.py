@@ -14,8 +14,8 @@ import pytest
 from jax import lax
 
 import egraph_xla
-from egraph_xla.measuring.device import Device
 from egraph_xla.system.worker import Worker
+from egraph_xla.tuning.device import Device
 from tests.support import CHAIN, assert_close, chain, jit, lower
 
 ENTRIES = {

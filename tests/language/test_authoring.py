@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from egraph_xla.tuning.guard import Guard, Refusal
 
 import egraph_xla
-from egraph_xla.measuring.guard import Guard, Refusal
 from tests.support import lower, normal, ops, run, used_rules, write_rule
 
 LOG1P = '; Keep small values.\n(rewrite (Log (Add 1 x)) (LogPlusOne x) :force :name "log1p")'

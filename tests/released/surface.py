@@ -13,7 +13,7 @@ from egraph_xla.explaining.explanation import Explanation
 from egraph_xla.language import library
 from egraph_xla.language.helpers import HELPERS
 from egraph_xla.ops import OPS
-from egraph_xla.report import Change, Report, RuleReport
+from egraph_xla.report import ChangeReport, Report, RuleReport
 
 
 def _parameters(function):
@@ -47,9 +47,9 @@ def surface():
         **{f"arguments of {name}": _parameters(f) for name, f in public.items() if inspect.isfunction(f)},
         "fields of Report, in order": [f"{at} {field.name}" for at, field in enumerate(dataclasses.fields(Report))],
         **{
-            f"members of {c.__name__}": _members(c)
-            for c in (*classes, Change, RuleReport, Measurement, Explanation, RuleCheck)
+            f"members of {c.__name__}": _members(c) for c in (*classes, RuleReport, Measurement, Explanation, RuleCheck)
         },
+        "members of Change": _members(ChangeReport),
         **{f"bases of {cls.__name__}": [base.__name__ for base in cls.__mro__] for cls in classes},
         **dict(_commands(make_parser(), "egraph-xla")),
         "rules": [rule.name for rule in library.all_rules()],

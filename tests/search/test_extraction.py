@@ -12,7 +12,7 @@ from egraph_xla.search.extraction.problem import Option
 from egraph_xla.search.extraction.solver import solve
 from egraph_xla.search.job import search
 from egraph_xla.search.outcome import Variation
-from egraph_xla.search.patches import patched
+from egraph_xla.search.patches import apply_patches
 from egraph_xla.search.settings import make_settings
 from tests.support import lower, normal
 
@@ -61,7 +61,7 @@ def test_a_value_stays_in_its_loop_if_the_rewrite_that_hoists_it_is_banned():
         return lax.fori_loop(0, 50, lambda _, x: x + jnp.tan(jnp.concatenate([a, x]))[:999], start)
 
     def scopes_of_tangents(proposal):
-        found = patched(graph, proposal.patches)
+        found = apply_patches(graph, proposal.patches)
         placed = zip(found.nodes, found.node_scopes(), strict=True)
         return [scope for node, scope in placed if node.op == "Tan"]
 

@@ -11,15 +11,15 @@ from jaxlib.mlir import ir
 from egraph_xla.ir.graph import PARAMETER
 from egraph_xla.lowering.formats import stablehlo_text
 from egraph_xla.lowering.function import write_module
-from egraph_xla.measuring.cutouts import Cutter
-from egraph_xla.measuring.scaling import scaled_down
 from egraph_xla.mlir.program import Program
 from egraph_xla.readers.function import read_function
 from egraph_xla.readers.program import load
 from egraph_xla.search.job import search
 from egraph_xla.search.outcome import Variation
-from egraph_xla.search.patches import Overlay, patched
+from egraph_xla.search.patches import Overlay, apply_patches
 from egraph_xla.search.settings import make_settings
+from egraph_xla.tuning.cutouts import Cutter
+from egraph_xla.tuning.scaling import scaled_down
 from tests.support import CHAIN, assert_close, chain, lower, normal, run
 
 
@@ -60,7 +60,7 @@ def test_any_subset_gives_the_same_values(function, args):
     assert len(patches) > 1
     draw, expected = random.Random(0), function(*args)
     for _ in range(5):
-        found = patched(graph, [patch for patch in patches if draw.random() < 0.5])
+        found = apply_patches(graph, [patch for patch in patches if draw.random() < 0.5])
         with program.module.context, ir.Location.unknown():
             module = write_module(found, origins, program.entry, program.module, "cpu")
         assert_close(run(stablehlo_text(Program("subset", module)), *args), expected, 1e-3)

@@ -20,7 +20,7 @@ def any_size(monkeypatch):
     monkeypatch.setattr(repeats, "_LARGE_GRAPH", 0)
     monkeypatch.setattr(repeats, "_LEAST_SAVED_BY_A_PART", 10)
     monkeypatch.setattr(job, "send_progress", lambda _: None)
-    monkeypatch.setattr("egraph_xla.measuring.subject.run_search", lambda *given: job.search(*given[:3]))
+    monkeypatch.setattr("egraph_xla.tuning.task.run_search", lambda *given: job.search(*given[:3]))
 
 
 def network(weights, x, scale):

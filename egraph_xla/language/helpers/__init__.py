@@ -4,6 +4,7 @@ from egraph_xla.language.helpers import (  # noqa: F401
     blocks,
     builders,
     checks,
+    complex_parts,
     constants,
     contractions,
     factors,

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Hashable, Iterator
-from functools import lru_cache
 
 import numpy as np
 
 from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import float_info, integer_range, is_inexact
 from egraph_xla.ir.types import Literal
+from egraph_xla.language.analysis import Analysis
 from egraph_xla.language.helpers.builders import Labels
 from egraph_xla.language.helpers.registry import helper
 from egraph_xla.language.helpers.shapes import shared_axes
@@ -16,14 +16,17 @@ from egraph_xla.language.terms import Term
 from egraph_xla.ops import Trait, ops_with
 from egraph_xla.ops.values import widened
 
-_DEPTH = 8  # how many ops back these helpers look
+_DEPTH = 8  # of the views and factors through which two operands are seen to be one value
 _NEAR_THE_END = 2.0**-16  # of a type's largest value: a sum of such terms may overflow
 _REARRANGING = ops_with(Trait.PICKS)
 _KEEPING_MAGNITUDES = (*_REARRANGING, "Negate", "Abs")
 _KEEPING_HUGE_VALUES = (*_KEEPING_MAGNITUDES, "Convert", "Select", "Multiply", "Divide", "Add", "Subtract", "Maximum")
 _KEEPING_INFINITIES = (*_KEEPING_MAGNITUDES, "Convert", "Multiply", "Divide", "Add", "Subtract", "DotGeneral")
+_FREE, _KERNELS = ops_with(Trait.VIEW | Trait.GENERATOR), ops_with(Trait.KERNEL)
 _LITERALS = ("Constant", "ClosedOver")
 _UNKNOWN = (0.0, math.inf, True)
+
+_Magnitudes = tuple[float, float, bool]
 
 
 def _literal_magnitudes(literal: Literal) -> tuple[float, float, bool]:
@@ -37,75 +40,90 @@ def _literal_magnitudes(literal: Literal) -> tuple[float, float, bool]:
 @helper()
 def magnitudes(x: Term) -> tuple[float, float, bool]:
     """Proven bounds on the size of the elements that are not zero, and whether any may be zero."""
-    return _magnitudes(x, _DEPTH)
+    return _MAGNITUDES(x)
 
 
-@lru_cache(maxsize=4096)
-def _magnitudes(x: Term, depth: int) -> tuple[float, float, bool]:
-    made = x.made
+def _bounded_operands(made: Term) -> tuple[Term, ...]:
+    if not is_inexact(made.type.dtype):
+        return ()
+    if made.op in ("Select", "Multiply", "Divide"):
+        return made.args[-2:]
+    return made.args[:1] if made.op in (*_KEEPING_MAGNITUDES, "Convert", "Sqrt") else ()
+
+
+def _magnitudes(made: Term, *operands: _Magnitudes) -> _Magnitudes:
     if made.op in _LITERALS:
         return _literal_magnitudes(made.attrs[-1])
-    if not is_inexact(x.type.dtype):
-        return 1.0, float(max(map(abs, integer_range(x.type.dtype)))), True
-    if not depth or made.op not in (*_KEEPING_MAGNITUDES, "Convert", "Select", "Multiply", "Divide", "Sqrt"):
+    if not is_inexact(made.type.dtype):
+        return 1.0, float(max(map(abs, integer_range(made.type.dtype)))), True
+    if not operands:
         return _UNKNOWN
-    low, high, has_zero = _magnitudes(made.args[made.op == "Select"], depth - 1)
-    if made.op in ("Select", "Multiply", "Divide"):
-        least, most, other_has_zero = _magnitudes(made.args[-1], depth - 1)
-        has_zero |= other_has_zero
-        if made.op == "Select":
-            low, high = min(low, least), max(high, most)
-        elif made.op == "Multiply":
-            low, high = low * least, high * most
-        else:
-            low, high = (0.0, math.inf) if other_has_zero else (low / most, high / least)
+    (low, high, has_zero), (least, most, other_has_zero) = operands[0], operands[-1]
+    if made.op == "Select":
+        low, high = min(low, least), max(high, most)
+    elif made.op == "Multiply":
+        low, high = low * least, high * most
+    elif made.op == "Divide":
+        low, high = (0.0, math.inf) if other_has_zero else (low / most, high / least)
     elif made.op == "Sqrt":
         low, high = math.sqrt(low), math.sqrt(high)
     # Within these bounds nothing has overflowed or underflowed, even in f16.
-    return (low, high, has_zero) if low >= 2.0**-14 and high <= 2.0**15 else _UNKNOWN
+    return (low, high, has_zero or other_has_zero) if low >= 2.0**-14 and high <= 2.0**15 else _UNKNOWN
+
+
+_MAGNITUDES = Analysis(_bounded_operands, _magnitudes)
 
 
 @helper()
 def may_be_huge(x: Term) -> bool:
     """Whether `x` shows signs of values near its type's largest: such a constant, or the reciprocal of a tiny guard."""
-    return is_inexact(x.type.dtype) and _reaches(x, float(float_info(x.type.dtype).max) * _NEAR_THE_END, _DEPTH, False)
+    return is_inexact(x.type.dtype) and _EXTREMES(x)[0] > float(float_info(x.type.dtype).max) * _NEAR_THE_END
 
 
-@lru_cache(maxsize=4096)
-def _reaches(x: Term, huge: float, depth: int, inverted: bool) -> bool:
-    made = x.made
+def _is_reciprocal(made: Term) -> bool:
+    """A quotient of two computed values is most often a share of a whole."""
+    return made.op == "Divide" and _behind_views(made.args[0]).op == "Constant"
+
+
+def _extreme_operands(made: Term) -> tuple[Term, ...]:
+    if not is_inexact(made.type.dtype) or made.op not in _KEEPING_HUGE_VALUES:
+        return ()
+    return (made.args[_is_reciprocal(made)],) if made.op == "Divide" else made.args
+
+
+def _extremes(made: Term, *operands: tuple[float, float]) -> tuple[float, float]:
+    """The largest finite constant that reaches a value, and that reaches its reciprocal."""
     if made.op in _LITERALS:
         low, high, _ = _literal_magnitudes(made.attrs[-1])
-        return 0 < low < 1 / huge if inverted else huge < high < math.inf
-    if not depth or not is_inexact(x.type.dtype) or made.op not in _KEEPING_HUGE_VALUES:
-        return False
-    if made.op == "Divide":  # a quotient of two computed values is most often a share of a whole
-        is_reciprocal = _behind_views(made.args[0]).op == "Constant"
-        return _reaches(made.args[is_reciprocal], huge, depth - 1, inverted != is_reciprocal)
-    return any(_reaches(arg, huge, depth - 1, inverted) for arg in made.args)
+        return high if high < math.inf else 0.0, 1 / low if low else 0.0
+    own, inverse = (max(sizes) for sizes in zip((0.0, 0.0), *operands, strict=True))
+    return (inverse, own) if _is_reciprocal(made) else (own, inverse)
+
+
+_EXTREMES = Analysis(_extreme_operands, _extremes)
 
 
 @helper()
 def carries_infinity(x: Term) -> bool:
     """Whether an infinite constant reaches `x` by arithmetic alone, with no select or maximum to drop it."""
-    return _carries_infinity(x, _DEPTH)
+    return _INFINITIES(x)
 
 
-@lru_cache(maxsize=4096)
-def _carries_infinity(x: Term, depth: int) -> bool:
-    made = x.made
-    if not is_inexact(x.type.dtype):
-        return False
-    if made.op in _LITERALS:
-        return bool(np.isinf(widened(made.attrs[-1].elements)).any())
-    operands = made.args[:1] if made.op == "Divide" else made.args
-    return bool(depth) and made.op in _KEEPING_INFINITIES and any(_carries_infinity(arg, depth - 1) for arg in operands)
+def _carrying_operands(made: Term) -> tuple[Term, ...]:
+    if not is_inexact(made.type.dtype) or made.op not in _KEEPING_INFINITIES:
+        return ()
+    return made.args[:1] if made.op == "Divide" else made.args
+
+
+def _carries_infinity(made: Term, *operands: bool) -> bool:
+    return bool(np.isinf(widened(made.attrs[-1].elements)).any()) if made.op in _LITERALS else any(operands)
+
+
+_INFINITIES = Analysis(_carrying_operands, _carries_infinity)
 
 
 def _behind_views(x: Term) -> Term:
-    for _ in range(_DEPTH):
-        if x.made.op not in (*_REARRANGING, "Convert"):
-            break
+    while x.made.op in (*_REARRANGING, "Convert"):
         x = x.made.args[0]
     return x.made
 
@@ -120,17 +138,20 @@ def _scaled_operands(made: Term) -> tuple[Term, ...]:
 @helper()
 def is_scaling(x: Term) -> bool:
     """Whether `x` is a product of broadcasts and masks alone, such as a diagonal matrix."""
-    return _is_scaling(x, _DEPTH)
+    return _SCALINGS(x)
 
 
-def _is_scaling(x: Term, depth: int) -> bool:
-    made = x.made
-    if made.op == "BroadcastInDim" and made.args[0].type.size < x.type.size:
-        return True
-    if x.type.dtype == "pred" or (made.op == "Constant" and _is_mask(made.attrs[0])):
-        return True
-    operands = made.args if made.op in ("Transpose", "Reshape") else _scaled_operands(made)
-    return bool(depth and operands) and all(_is_scaling(arg, depth - 1) for arg in operands)
+def _factors(made: Term) -> tuple[Term, ...]:
+    return made.args if made.op in ("Transpose", "Reshape") else _scaled_operands(made)
+
+
+def _is_scaling(made: Term, *operands: bool) -> bool:
+    is_broadcast = made.op == "BroadcastInDim" and made.args[0].type.size < made.type.size
+    is_mask = made.type.dtype == "pred" or (made.op == "Constant" and _is_mask(made.attrs[0]))
+    return is_broadcast or is_mask or (bool(operands) and all(operands))
+
+
+_SCALINGS = Analysis(_factors, _is_scaling)
 
 
 def _is_mask(literal: Literal) -> bool:
@@ -165,3 +186,15 @@ def _sources(x: Term, axis: int, depth: int) -> Iterator[tuple[Hashable, int]]:
         below = [(made.args[0], operand.index(own[axis]))] if own[axis] in operand else []
     for arg, own_axis in below if depth else ():
         yield from _sources(arg, own_axis, depth - 1)
+
+
+@helper()
+def fused_ops(x: Term) -> int:
+    """How many ops XLA would fuse to give an element of `x`, up to 16. It is 0 for a view or a stored value."""
+    found, pending = set[Term](), [] if x.made.op in _FREE else [x]
+    while pending and len(found) < 16:
+        made = (own := pending.pop()).made
+        if made.op and made.op not in _KERNELS and made.op != "BroadcastInDim" and own not in found:
+            found.add(own)
+            pending += made.args
+    return sum(own.made.op not in _FREE for own in found)

@@ -1,6 +1,6 @@
 """New nodes that are equal to the old on paper, but that XLA would compute less accurately."""
 
-from egraph_xla.costs.drift import Drift, asks_for_precision, drift, rounding
+from egraph_xla.costs.summation_error import Drift, asks_for_precision, drift, rounding
 from egraph_xla.ir.dtypes import is_inexact
 from egraph_xla.ir.graph import STRUCTURAL
 from egraph_xla.language.rounding import is_carried_wider

@@ -167,6 +167,7 @@ class _Describer:
             removed=tuple(removed),
             is_plain=is_forced or split.is_plain(group),
             is_forced=is_forced,
+            foreign_rules=tuple(rule.name for rule in ordered if rule.layer),
             origin=split.nodes[max(removed, key=old_times.__getitem__)].origin,
             rules=tuple(rule.name for rule in ordered),
             summary=ordered[0].summary if ordered else "",

@@ -22,7 +22,7 @@ from egraph_xla.language.terms import Reject, Term, make
 from egraph_xla.ops import Trait, ops_with
 from egraph_xla.ops.guards import Written
 from egraph_xla.search.extraction.alignment import Alignment
-from egraph_xla.search.patches import CycleError, Patch, patched
+from egraph_xla.search.patches import CycleError, Patch, apply_patches
 from egraph_xla.search.saturation.egraph import EGraph
 
 # A branch reads its operands from memory, so it repeats these rather than have them stored.
@@ -45,7 +45,7 @@ def guarded(patches: Sequence[Patch], egraph: EGraph, alignment: Alignment, mode
         for outputs in (guard.outputs_by_shared_work(), [[old] for old in patch.replaces]):
             with contextlib.suppress(CycleError, Reject):
                 own = guard.patch(outputs, model)
-                patched(egraph.graph, [*found, own])
+                apply_patches(egraph.graph, [*found, own])
                 found.append(own)
                 break
     return found

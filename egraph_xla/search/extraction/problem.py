@@ -49,6 +49,7 @@ class Preferences(NamedTuple):
     premium: float = PREMIUM
     memory_price: float = 0.0  # nanoseconds for each byte stored in a value that the input does not have
     banned: frozenset[Decision] = frozenset()
+    wanted: str = ""
     may_communicate: bool = False
     numerics: str = "standard"
     target: str = "cpu"
@@ -69,6 +70,8 @@ def _unwanted(egraph: EGraph, classes: Classes, preferences: Preferences) -> set
         unwanted |= drifting_sums(egraph, preferences.target)
     if preferences.banned:
         unwanted |= {n for n in egraph.nodes if n.rule and Decision(n.rule.name, n.type) in preferences.banned}
+    # What a wanted rule has rewritten gives way to its form.
+    unwanted |= {n for n in egraph.nodes if preferences.wanted in (rule.name for rule in n.rewritten_by)}
     partitioned = {number for number, scope in enumerate(egraph.graph.scopes) if scope.partitioned}
     if partitioned and not preferences.may_communicate:
         for node in (node for node in egraph.nodes if node.rule):
@@ -168,6 +171,8 @@ class Problem:
         if node.rule:
             cost *= _SAME_WORK_PREMIUM if self._is_trusted(node) else self._preferences.premium
             cost += self._memory_charge(node) if node.op in KERNELS else 0.0
+        if node.rule and node.rule.name == self._preferences.wanted:
+            return Option(0.0, needs, node, False)
         return Option(cost + (self._write(node) if writes else 0.0), needs, node, node.rule is None)
 
     def _inside_a_fusion(self, node: ENode) -> Option:

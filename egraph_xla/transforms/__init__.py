@@ -1,0 +1,1 @@
+"""Changes to a whole loop or region, after the rules."""

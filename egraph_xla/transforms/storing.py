@@ -1,0 +1,97 @@
+"""Stores values that XLA would fuse into their users at a loss."""
+
+from collections import defaultdict
+from itertools import islice
+
+from egraph_xla.costs.fusion import fusion_of
+from egraph_xla.ir.graph import FLOATING, Graph, Node
+from egraph_xla.ops import OPS, Trait, ops_with
+from egraph_xla.transforms.editor import Editor
+from egraph_xla.transforms.transform import RARELY_LOSES, Context, Transform
+
+_VIEWS, _FUNCTIONS = ops_with(Trait.VIEW | Trait.GENERATOR), ops_with(Trait.APPROXIMATE)
+_JOINING = ("Concatenate", "Pad")
+# In the time of one cheap op on one element.
+_STORE_IN_CACHE, _STORE_IN_MEMORY, _LAUNCH, _BRANCH = 15, 80, 3000, 6
+_CACHED_BYTES, _HARMLESS_BYTES = 1 << 20, 8 << 20
+_LARGEST_CONE, _MOST_WAYS = 64, 256
+
+Reads = dict[int, float]  # how many elements are computed, for each fusion and each way from there
+
+
+def _with_repeated_work_stored(graph: Graph, context: Context) -> Graph | None:
+    """XLA fuses a cheap op into each user, and within a fusion computes it anew for each place that reads it.
+
+    A stencil of a stencil, or slices of concatenations of slices, thus multiply the work at each step. Only a race
+    checks the memory, so without one the values stay small.
+    """
+    if any(scope.partitioned for scope in graph.scopes):
+        return None
+    nodes, repeated = graph.nodes, sorted(_repeated(graph, _within_functions(graph, context.source)))
+    fitting = (index for index in repeated if context.is_raced or nodes[index].type.nbytes <= _HARMLESS_BYTES)
+    if not (chosen := {index for index in fitting if context.sites.admit(nodes[index].origin)}):
+        return None
+    editor, moved = Editor(graph.scopes), list[int]()
+    for index, node in enumerate(nodes):
+        moved.append(editor.copy(node, [moved[arg] for arg in node.args]))
+        if index in chosen:
+            editor.origin = node.origin
+            moved[-1] = editor.make("Materialize", [moved[-1]])
+    return editor.finished(graph, moved)
+
+
+REPEATED_WORK = Transform(
+    "store-repeated-work",
+    "Store the values that XLA would compute many times over.",
+    _with_repeated_work_stored,
+    RARELY_LOSES,
+)
+
+
+def _is_fused(node: Node, is_stored: bool, scope: int) -> bool:
+    return not (is_stored or node.op in _VIEWS or scope == FLOATING)
+
+
+def _fused_work(graph: Graph, stored: list[bool]) -> list[int]:
+    """For each node, the work on each element since the last stored values. What is broadcast costs next to nothing."""
+    cones: list[set[int]] = []
+    for index, node in enumerate(graph.nodes):
+        cone = {index}
+        for arg in () if node.op == "BroadcastInDim" else node.args:
+            cone |= cones[arg] if not stored[arg] and len(cone) < _LARGEST_CONE else set()
+        cones.append(cone)
+    own = [_BRANCH if node.op in _JOINING else node.op not in _VIEWS for node in graph.nodes]
+    return [sum([own[index] for index in cone]) for cone in cones]
+
+
+def _within_functions(graph: Graph, source: Graph) -> set[int]:
+    """The inner steps of their forms. A store there changes which products fuse with sums, at that place only."""
+    functions = {node.origin for node in source.nodes if node.op in _FUNCTIONS}
+    results = {arg for node in graph.nodes if node.origin not in functions for arg in node.args}
+    return {index for index, node in enumerate(graph.nodes) if node.origin in functions} - results
+
+
+def _repeated(graph: Graph, unstorable: set[int]) -> set[int]:
+    stored, scopes = fusion_of(graph).stored, graph.node_scopes()
+    work, chosen = _fused_work(graph, stored), set[int]()
+    reads: dict[int, Reads] = defaultdict(dict)
+    for index, node in reversed(list(enumerate(graph.nodes))):
+        own, size = reads.pop(index, {}), node.type.size
+        price = _LAUNCH + size * (_STORE_IN_CACHE if node.type.nbytes <= _CACHED_BYTES else _STORE_IN_MEMORY)
+        is_storable = index not in unstorable and _is_fused(node, stored[index], scopes[index])
+        if is_storable and (sum(own.values()) - size) * work[index] > price:
+            chosen.add(index)
+        if stored[index] or index in chosen:
+            own = {index: size}
+        for at, arg in enumerate(node.args):
+            if not stored[arg]:
+                reads[arg] |= _passed_on(own, node, at, graph.nodes[arg].type.size)
+    return chosen
+
+
+def _passed_on(reads: Reads, node: Node, at: int, size: int) -> Reads:
+    if node.op in ("Reshape", "BitcastConvert") or (node.op in OPS and OPS[node.op].elementwise):
+        return reads
+    # What a broadcast repeats is mostly hoisted out of the innermost loop.
+    share = 1.0 if node.op == "Slice" else size / max(1, node.type.size)
+    return {hash((way, node.op, node.attrs, at)): count * share for way, count in islice(reads.items(), _MOST_WAYS)}

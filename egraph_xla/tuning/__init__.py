@@ -1,0 +1,1 @@
+"""Decides which changes to make, by timing them."""

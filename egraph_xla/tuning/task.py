@@ -1,0 +1,49 @@
+"""The program that is being decided on."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from egraph_xla.ir.graph import Graph
+from egraph_xla.ir.types import Array
+from egraph_xla.lowering.function import write_module
+from egraph_xla.lowering.legalization import legalize
+from egraph_xla.mlir.locations import Origin
+from egraph_xla.mlir.program import Program
+from egraph_xla.search.outcome import Outcome, Proposal, Variation
+from egraph_xla.search.settings import Settings
+from egraph_xla.search.supervisor import run_search
+
+
+@dataclass
+class TuningTask:
+    program: Program
+    graph: Graph
+    origins: Sequence[Origin]
+    settings: Settings
+    inputs: Sequence[Array] | None
+    deadline: float = math.inf
+    on_step: Callable[[str], None] = field(default=lambda _: None)
+    may_communicate: bool = False
+    _serials: "itertools.count[int]" = field(default_factory=itertools.count)
+
+    def propose(self, variation: Variation) -> Proposal:
+        variation = variation._replace(may_communicate=self.may_communicate, serial=next(self._serials))
+        return run_search(self.graph, self.settings, variation, self.deadline, self.on_step)
+
+    def lowered(self, found: Graph) -> Program:
+        """The program with `found` as its body."""
+        program, (numerics, target, *_) = self.program, self.settings
+        found = legalize(found, self.graph, numerics, target)
+        return replace(program, module=write_module(found, self.origins, program.entry, program.module, target))
+
+
+class TuningResult(NamedTuple):
+    outcome: Outcome
+    is_input: bool = False  # even writing the graph out again was slower
+    by: str = "model"
+    log: dict[str, Any] | None = None  # the report's `tuning`
+    warnings: tuple[str, ...] = ()
+    lifetime: float = math.inf  # the seconds for which it may be used again

@@ -1,0 +1,100 @@
+"""Decides what to change: by measurement where it can, and else by the cost model."""
+
+import math
+from typing import Any
+
+from egraph_xla.costs.model import CostModel
+from egraph_xla.errors import Error
+from egraph_xla.search.outcome import Variation
+from egraph_xla.tuning import policy, static_policy
+from egraph_xla.tuning.change import Candidate, Config, Status
+from egraph_xla.tuning.device import Device, describe
+from egraph_xla.tuning.measure import DeviceMeasurer
+from egraph_xla.tuning.microbenchmarks import Microbenchmarks
+from egraph_xla.tuning.moves import Moves
+from egraph_xla.tuning.reporting import outcome_of
+from egraph_xla.tuning.search import AS_WRITTEN, FIRST, Search
+from egraph_xla.tuning.space import Space
+from egraph_xla.tuning.task import TuningResult, TuningTask
+
+
+def tune(task: TuningTask) -> TuningResult:
+    settings, space = task.settings, Space(task)
+    if not settings.measures:
+        return TuningResult(outcome_of(space, _by_model(space)))
+    log: dict[str, Any] = {"measured": False, "inputs": "made up" if task.inputs is None else "given"}
+    log |= {"candidates": [], "busy": False}
+    try:
+        log["device"] = describe(settings.target)
+    except Error as error:
+        result = TuningResult(outcome_of(space, _by_model(space)), log=log | {"reason": str(error)})
+    else:
+        result = _on_the_device(space, log)
+    if settings.tune_budget and result.log and not result.log["measured"] and "reason" in result.log:
+        return result._replace(warnings=(*result.warnings, f"the whole program was not tuned: {result.log['reason']}"))
+    return result
+
+
+def _by_model(space: Space) -> Config:
+    graph, model = space.task.graph, CostModel(space.task.settings.constants)
+    return space.with_favoured_transforms(static_policy.by_the_model(graph, space.propose(Variation()), model))
+
+
+def _on_the_device(space: Space, log: dict[str, Any]) -> TuningResult:
+    task, settings, config = space.task, space.task.settings, Config()
+    nanoseconds = max(space.total, sum(CostModel(settings.constants).node_times(task.graph)))
+    if is_too_short := nanoseconds < policy.LEAST_NANOSECONDS and not settings.tune_budget:
+        config, log["reason"] = _by_model(space), "it is too short to time"
+        if not any(change.is_foreign for change in config):
+            return TuningResult(outcome_of(space, config), log=log)
+    with Device(settings.target, settings.memory_limit, task.on_step, task.deadline) as device:
+        measurer = DeviceMeasurer(task, device, log, is_too_short)
+        cutouts = Microbenchmarks(space, measurer)
+        best = Candidate(FIRST, config or cutouts.favoured())
+        if cutouts.unsettled or _needs_a_race(space, best.config):
+            best = _searched(space, Moves(space, cutouts, measurer.profile), measurer, best.config, log)
+    log["cutouts"] = {"timed": cutouts.timed, "remembered": cutouts.remembered}
+    return _result(space, best, measurer, device.failures, log)
+
+
+def _result(
+    space: Space, best: Candidate, measurer: DeviceMeasurer, failures: list[str], log: dict[str, Any]
+) -> TuningResult:
+    wrong = [change for change in space.changes if change.refusal == Status("other results")]
+    first = space.changes[: len(space.proposals[0].patches)]
+    if forced := {own for own in first if own.support.verdict == "forced" and own not in wrong} - best.config:
+        best = Candidate("forced changes" if best is AS_WRITTEN else best.name, best.config | forced)
+    log |= {"winner": best.name, "speedup": best.speedup}
+    by = "measurement" if log["measured"] or any(log["cutouts"].values()) else "model"
+    if by == "model":
+        log.setdefault("reason", "no change was large enough to time")
+    warnings = [f"`{own.name}` changed the results, and was left out" for own in wrong if own.is_foreign]
+    if not measurer.can_run and any(own.is_foreign for own in best.config):
+        warnings.append(f"the results of your rules were not compared with the input's: {log['reason']}")
+    warnings += [f"a timing failed ({failure}), so this result is not kept" for failure in failures[:1]]
+    is_provisional = log["busy"] or measurer.is_machine_full
+    lifetime = 0 if failures else policy.PROVISIONAL_SECONDS if is_provisional else math.inf
+    outcome = outcome_of(space, best.config)
+    return TuningResult(outcome, best is AS_WRITTEN, by, log, tuple(dict.fromkeys(warnings)), lifetime)
+
+
+def _needs_a_race(space: Space, config: Config) -> bool:
+    """Our plain changes are safe, except that XLA compiles a loop as a whole, and may take another path for it."""
+    task, space.is_raced = space.task, True
+    if task.settings.tune_budget or any(scope.trips > 1 for scope in task.graph.scopes):
+        return True
+    if any(change.is_foreign or not change.is_plain for change in config):
+        return True
+    offers = (space.offered(transform, config) for transform in space.transforms)
+    return any(policy.EVEN_CHANCE * sum(own.share for own in offer) >= policy.LEAST_VALUE for offer in offers)
+
+
+def _searched(space: Space, moves: Moves, measurer: DeviceMeasurer, config: Config, log: dict[str, Any]) -> Candidate:
+    measurer.start()
+    graph, space.is_raced = space.task.graph, measurer.can_time
+    if not (measurer.can_run or measurer.is_too_short):
+        config = static_policy.without_the_weak(config)
+    if not measurer.can_compile:
+        config = static_policy.within_memory(graph, static_policy.within_ops(graph, config, is_checked=False))
+        return Candidate(FIRST, space.with_favoured_transforms(config))
+    return Search(moves, measurer, space.task.settings.tune_budget, log).run(space.with_favoured_transforms(config))

@@ -1,1 +1,0 @@
-"""Each restructuring, made whether or not it pays, against plain XLA."""

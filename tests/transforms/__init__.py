@@ -1,0 +1,1 @@
+"""Each transform, made whether or not it pays, against plain XLA."""
