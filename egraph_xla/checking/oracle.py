@@ -77,7 +77,8 @@ def values_within(
             continue
         is_exact = np.False_ if part is term else _is_exact(part, operands, value)
         if not _solves(part):
-            values[part] = np.where(is_exact, value, _perturbed(part, operands, value, random))
+            exact = _with_any_zero(value, random) if accumulates(part) else value
+            values[part] = np.where(is_exact, exact, _perturbed(part, operands, value, random))
         elif not is_exact.all():
             values[part] = evaluate(part.op, [_nearby(operand, random) for operand in operands], part.attrs)
     return values
@@ -90,6 +91,11 @@ def _is_exact(part: Term, operands: Sequence[Array], value: Array) -> Array:
     wider = [accumulator(x) if is_inexact(type_of(x).dtype) and _solves(part) else x for x in operands]
     record = OPS[part.op]
     return np.asarray((record.value(*record.grouped(wider), *part.attrs) == widened(value)) & np.isfinite(_wide(value)))
+
+
+def _with_any_zero(sums: Array, random: np.random.Generator) -> Array:
+    """The sign of a sum that is zero is free, also where the sum is exact."""
+    return np.where(_wide(sums) == 0, np.copysign(0, random.random(sums.shape) - 0.5).astype(sums.dtype), sums)
 
 
 def _errors(like: Array, random: np.random.Generator) -> Array:

@@ -5,6 +5,7 @@ from functools import cache
 
 from jaxlib.mlir import ir
 
+from egraph_xla.checking.trial import searchable
 from egraph_xla.costs.model import CostModel
 from egraph_xla.lowering.formats import stablehlo_text
 from egraph_xla.readers.function import read_function
@@ -44,7 +45,7 @@ def forced_forms(source, random, mixtures, **options):
     with program.module.context, ir.Location.unknown():
         graph, origins = read_function(program)
         graph = graph if settings.numerics == "exact" else with_masks_as_selects(graph)
-        egraph = saturate(graph, usable(settings.rules(), graph), _LIMITS).egraph
+        egraph = saturate(graph, list(map(searchable, usable(settings.rules(), graph))), _LIMITS).egraph
         classes, model = Classes(graph, egraph.classes()), CostModel(settings.constants)
         preferences = Preferences(numerics=settings.numerics, target=settings.target)
         makers = cache(lambda node: frozenset(lineage([node])))

@@ -213,6 +213,7 @@ STRUCTURED = {
         lambda a, b, c: (z := lax.complex(a, b) @ lax.complex(b, c) + c @ lax.complex(a, b)).real + z.imag,
         "M,M M,M M,M",
     ),
+    "complex arithmetic": (lambda a, b: ((z := lax.complex(a, b)) * z + a).real, "P P"),
     "phases": (lambda a, b: jnp.exp(lax.complex(a, b)).imag, "P P"),
     "angles": (lambda x, y: (jnp.sin(x), jnp.cos(x), jnp.arctan2(x, y), jnp.arccos(x / 9), jnp.arcsin(x / 9)), "P P"),
     # A rule that shares nodes with an earlier one can only be forced alone.

@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from egraph_xla.tuning.guard import Guard, Refusal
 
 import egraph_xla
+from egraph_xla.tuning import bounds
 from tests.support import lower, normal, ops, run, used_rules, write_rule
 
 LOG1P = '; Keep small values.\n(rewrite (Log (Add 1 x)) (LogPlusOne x) :force :name "log1p")'
@@ -54,7 +54,7 @@ def test_only_force_brings_in_a_dearer_form(tmp_path, option):
 
 
 def test_a_forced_change_stays_when_the_whole_loses_its_race(tmp_path, monkeypatch):
-    monkeypatch.setattr(Guard, "admit", lambda *_: Refusal("measured slower", "it lost"))
+    monkeypatch.setattr(bounds, "gain_needed", lambda *_: bounds.Refusal("measured slower", "it lost"))
     result = optimize(tmp_path, LOG1P, lambda x, v: jnp.log(1 + x) @ x @ v, normal(512, 512), normal(512), tune=None)
     assert "log_plus_one" in ops(result.stablehlo)
 

@@ -95,8 +95,8 @@ def test_a_gain_is_kept_and_marked_as_measured(clock):
     ("script", "verdict"),
     [
         ({"cutout": 0.5}, "measured slower"),
-        ({"cutout": 1.2, "spread": 1.5}, "no clear gain"),
-        ({"cutout": 1.2, "busy": True}, "no clear gain"),
+        ({"cutout": 1.2, "whole": 1.2, "spread": 1.5}, "no clear gain"),
+        ({"cutout": 1.2, "whole": 1.0, "busy": True}, "no clear gain"),
         ({"whole": 0.8}, "measured slower"),
     ],
 )

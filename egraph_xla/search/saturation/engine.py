@@ -3,12 +3,14 @@
 Everything crosses as integers in bulk: no name or string from a program reaches egglog's source.
 """
 
+import contextlib
+import copy
 import json
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from egglog import bindings
 
@@ -18,15 +20,28 @@ from egraph_xla.language.schedule import schedule
 Match = tuple[int, ...]  # a rule's number, then one row for each of its atoms
 _LEADERS = -1  # the number under which merges are reported
 _INEXACT = float, complex
+_MOST_IDLE = 4
+_idle: dict[tuple[Any, ...], "Engine"] = {}
+
+
+@contextlib.contextmanager
+def engine_for(rules: Sequence[Rule]) -> Iterator["Engine"]:
+    """Declaring the rules takes longer than most searches do, so the last few engines are used again."""
+    key = tuple((repr(rule.atoms), rule.ruleset) for rule in rules)  # as text, -0.0 is not 0
+    declared = _idle.pop(key, None) or Engine(rules)
+    with declared.borrowed() as engine:
+        yield engine
+    _idle[key] = declared
+    for stale in list(_idle)[:-_MOST_IDLE]:
+        _idle.pop(stale, None)
 
 
 class Engine:
+    _file: IO[bytes]
+    _path: Path
+
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._egraph = bindings.EGraph()
-        # egglog moves rows in bulk only through a path. A file without a name cannot be left behind by a kill.
-        nameless = Path("/proc/self/fd").is_dir()
-        self._file = tempfile.TemporaryFile() if nameless else tempfile.NamedTemporaryFile()  # noqa: SIM115
-        self._path = Path(f"/proc/self/fd/{self._file.fileno()}" if nameless else self._file.name)
         self._interned: dict[Any, int] = {}
         self._pending: dict[str, list[tuple[int, ...]]] = defaultdict(list)
         self._tables: dict[str, str] = {}
@@ -38,8 +53,19 @@ class Engine:
             self._declare_rule(number, rule)
         self._wanted, self._closes = set(self._tables), True
 
-    def close(self) -> None:
-        self._file.close()
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator["Engine"]:
+        """A copy for one search. Afterwards egglog is again as it was with only the rules declared."""
+        own = copy.copy(self)
+        own._interned, own._arities, own.seconds = {**self._interned}, set(), [*self.seconds]
+        own._pending = defaultdict(list)
+        # egglog moves rows in bulk only through a path. A file without a name cannot be left behind by a kill.
+        nameless = Path("/proc/self/fd").is_dir()
+        with tempfile.TemporaryFile() if nameless else tempfile.NamedTemporaryFile() as own._file:
+            own._path = Path(f"/proc/self/fd/{own._file.fileno()}" if nameless else own._file.name)
+            self._run("(push)")
+            yield own
+            self._run("(pop)")
 
     def _run(self, source: str) -> Any:
         return self._egraph.run_program(*self._egraph.parse_program(source))

@@ -1,7 +1,6 @@
 """The schedule's rounds of matching and applying, bounded by counts so that a run can be repeated."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 
 from egraph_xla.costs.model import CostModel
@@ -10,7 +9,7 @@ from egraph_xla.language.rules import Rule
 from egraph_xla.language.schedule import Phase, schedule
 from egraph_xla.search.saturation.applier import Applier, Limits, Observer, RuleRecord
 from egraph_xla.search.saturation.egraph import EGraph
-from egraph_xla.search.saturation.engine import Engine, Match
+from egraph_xla.search.saturation.engine import Engine, Match, engine_for
 
 # A fact or a slice moves one op in each round, so a deep program needs many rounds that add little. Those are quick.
 _SHARE_OF_A_QUIET_ROUND, _GROWTH_IN_A_FULL_ROUND = 1 / 16, 0.02
@@ -34,7 +33,7 @@ def saturate(
 ) -> Saturation:
     """Without a cost model, no rewrite is left out for its cost."""
     rules = sorted(rules, key=lambda rule: (not rule.is_forced, not rule.subsumes))
-    with closing(Engine(rules)) as engine:
+    with engine_for(rules) as engine:
         egraph = EGraph(graph, engine)
         applier = Applier(egraph, rules, limits, model, on_claim)
         result = Saturation(egraph, applier.records)
