@@ -8,6 +8,7 @@ from typing import Any
 import wrapt
 
 import egraph_xla
+from egraph_xla.report import one_line  # an import at exit can make Python forget a Ctrl-C, and exit with 1
 
 _MOST_LINES = 8
 
@@ -19,8 +20,6 @@ def install_with_jax(options: dict[str, Any]) -> None:
 
 
 def _summarize(installed: list[Any], process: int) -> None:
-    from egraph_xla.report import one_line
-
     if os.getpid() != process or not sys.stderr or sys.stderr.closed:
         return
     reports, skipped = (installed[0].reports, installed[0].skipped) if installed else ([], 0)

@@ -132,6 +132,7 @@ class RuleFile:
                 group=group,
                 check=self._check(options, actions, query.bound, line) if ":check" in options else None,
                 is_everywhere=":everywhere" in options,
+                is_tried=":try" in options,
                 prior=_prior(options, line),
             )
         )
@@ -154,13 +155,14 @@ class RuleFile:
         return Action(relation, tuple(self.compiler.expression(part, bound, source.line) for part in source[1:]))
 
 
-def _prior(options: dict[str, Any], line: int) -> float | None:
+def _prior(options: dict[str, Any], line: int) -> float:
+    timed = next((own for own in (":try", ":prior") if own in options), None)
     prior = options.get(":prior", 0.5)
-    if not (isinstance(prior, float) and 0 < prior < 1) or (":prior" in options and ":try" not in options):
-        raise Problem(line, "`:prior` goes with `:try`, and takes a chance between 0 and 1")
-    if ":try" in options and (clash := next((own for own in (":subsume", ":force") if own in options), None)):
-        raise Problem(line, f"a rule with `:try` may lose its timing, so it cannot have `{clash}`")
-    return float(prior) if ":try" in options else None
+    if not (isinstance(prior, float) and 0 < prior < 1):
+        raise Problem(line, "`:prior` takes a chance between 0 and 1")
+    if timed and (clash := next((own for own in (":subsume", ":force") if own in options), None)):
+        raise Problem(line, f"a rule with `{timed}` may lose its timing, so it cannot have `{clash}`")
+    return prior if timed else 1.0
 
 
 def _comments(statement: Statement) -> list[tuple[int, str]]:

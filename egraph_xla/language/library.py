@@ -138,12 +138,14 @@ def select(
     disable: Sequence[str] = (),
     enable: Sequence[str] = (),
     others: Sequence[str] = (),
+    least_prior: float = 0.0,
 ) -> list[Rule]:
-    """The rules of a tier, less those disabled. `enable` wins over `disable` and over the tier.
+    """The rules of a tier, less those disabled or too likely to lose. `enable` wins over all that.
 
     `others` are the names of what else can be disabled. In `fast`, rules lose their checks.
     """
     rules = all_rules(extra)
     off, on = _named(rules, disable, others), _named(rules, enable, others)
-    chosen = [rule for rule in rules if rule in on or (is_in_tier(rule.tier, numerics) and rule not in off)]
+    fitting = {rule for rule in rules if is_in_tier(rule.tier, numerics) and rule.prior >= least_prior}
+    chosen = [rule for rule in rules if rule in on or (rule in fitting and rule not in off)]
     return [replace(rule, check=None) if rule.check and numerics == "fast" else rule for rule in chosen]

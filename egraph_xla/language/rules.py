@@ -77,7 +77,8 @@ class Rule:
     group: tuple[str, ...] | None = None  # matches that agree on these variables are applied together
     check: Evaluator | None = None  # what must hold at run time, or else the program runs as written
     is_everywhere: bool = False  # if a program uses it at all, it does so wherever it matches
-    prior: float | None = None  # with `:try`, the chance that its form wins a timing
+    is_tried: bool = False  # its form is timed even where the cost model dislikes it
+    prior: float = 1.0  # the chance that a program is no slower with its form
 
     @property
     def where(self) -> str:

@@ -99,7 +99,7 @@ def _extract(saturated: _Saturated, variation: Variation, deadline: float) -> Pr
         egraph_nodes=sum(len(own.egraph.nodes) for own in saturations),
         extraction_seconds=time.monotonic() - started,
         to_try={
-            r.name: r.prior for own in saturations for r, record in own.records.items() if r.prior and record.applied
+            r.name: r.prior for own in saturations for r, record in own.records.items() if r.is_tried and record.applied
         },
     )
 

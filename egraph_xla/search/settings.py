@@ -12,6 +12,7 @@ from egraph_xla.language.library import RuleText
 from egraph_xla.language.rules import Rule
 from egraph_xla.options import MEMORY_LIMIT, TARGETS, TIERS, TIME_LIMIT, TUNE_BUDGET
 from egraph_xla.transforms.catalogue import NAMES
+from egraph_xla.transforms.transform import TRUSTED_PRIOR
 
 PathLike = str | os.PathLike[str]
 
@@ -29,7 +30,8 @@ class Settings(NamedTuple):
     tune_budget: float  # 0 without the longer search
 
     def rules(self) -> list[Rule]:
-        return library.select(self.numerics, self.rule_texts, self.disable, self.enable, NAMES)
+        least_prior = 0.0 if self.measures else TRUSTED_PRIOR
+        return library.select(self.numerics, self.rule_texts, self.disable, self.enable, NAMES, least_prior)
 
 
 def as_paths(paths: PathLike | Iterable[PathLike] | None) -> list[Path]:

@@ -21,13 +21,13 @@ def transforms_for(settings: Settings) -> list[Transform]:
         Transform(
             rule.name,
             rule.summary,
-            partial(_apply, rule, [own for own in rules if own.path == rule.path and own.prior is None]),
+            partial(_apply, rule, [own for own in rules if own.path == rule.path and not own.is_tried]),
             rule.prior,
             needs_a_cpu=not rule.layer,
             is_foreign=bool(rule.layer),
         )
         for rule in rules
-        if rule.prior is not None
+        if rule.is_tried
     ]
     selected = catalogue.selected(settings.disable, settings.enable, tried)
     return [own for own in selected if settings.target == "cpu" or not own.needs_a_cpu]

@@ -6,6 +6,7 @@ body is short too. So a hash or an inverse error function over rows of three run
 
 import functools
 
+from egraph_xla.costs import regions
 from egraph_xla.costs.fusion import fusion_of
 from egraph_xla.ir.graph import FLOATING, Graph
 from egraph_xla.ir.types import Shape, TensorType
@@ -14,9 +15,8 @@ from egraph_xla.ops.work import VECTOR
 from egraph_xla.transforms.editor import Editor
 from egraph_xla.transforms.transform import RARELY_LOSES, Context, Transform
 
-_EACH_ELEMENT, _FUNCTIONS = ops_with(Trait.ELEMENTWISE) | {"BitcastConvert"}, ops_with(Trait.APPROXIMATE)
-# In cheap ops.
-_A_FUNCTION, _ERF_INV, _SHORTEST_KERNEL, _MOST_WRITTEN_OUT = 20, 100, 50, 600
+_EACH_ELEMENT = ops_with(Trait.ELEMENTWISE) | {"BitcastConvert"}
+_SHORTEST_KERNEL, _MOST_WRITTEN_OUT = 50, 600  # instructions
 _FEWEST_ELEMENTS, _LEAST_GAIN = 256, 0.2  # the latter as a share of the elements, that now run in vectors
 _VECTOR_BYTES = 32
 
@@ -75,9 +75,7 @@ def _long_kernel(graph: Graph, stored: list[bool], root: int) -> list[int]:
         if is_inside and node.type.shape == shape and index not in found and (index == root or not stored[index]):
             found.add(index)
             pending += node.args
-    length = sum(
-        _ERF_INV if nodes[i].op == "ErfInv" else _A_FUNCTION if nodes[i].op in _FUNCTIONS else 1 for i in found
-    )
+    length = sum(regions.instructions(nodes[index].op) for index in found)
     return sorted(found) if length >= _SHORTEST_KERNEL and length * _row(shape) > _MOST_WRITTEN_OUT else []
 
 

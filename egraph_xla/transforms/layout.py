@@ -7,6 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
+from egraph_xla.costs import regions
 from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.ir.graph import CAPTURE, PARAMETER, RESULT, STRUCTURAL, WRITTEN_ANEW, Graph, Node
 from egraph_xla.ir.types import Shape, TensorType
@@ -23,11 +24,7 @@ from egraph_xla.transforms.union_find import UnionFind
 from egraph_xla.transforms.written_out import dot_written_out, reduction_written_out
 
 _DEEPEST_PRODUCT, _LARGEST_PRODUCT = 16, 1024  # terms of a sum, and products in all, of a dot that is written out
-# Nanoseconds, roughly: a race decides whether the result is kept.
-_GAIN = {"Reduce": 1.5, "Concatenate": 1.5, "Pad": 1.5, "DotGeneral": 0.7}  # for each element, where rows are short
-_GAIN_IF_STRIDING, _GAIN_OTHERWISE, _GAIN_FOR_EACH_MATRIX = 0.5, 0.1, 15.0
-_TRANSPOSING, _LONG_REDUCTION, _LAUNCH = 1.0, 1.0, 150.0
-_LEAST_SAVING = 2e4
+_LEAST_SAVING = 2e4  # nanoseconds
 
 
 def _with_batch_last(graph: Graph, context: Context) -> Graph | None:
@@ -134,13 +131,14 @@ class _Plan:
             ):
                 return 0.0
             product = as_matrices(node.attrs[0], operands[0].shape, operands[1].shape)
-            work = _GAIN[node.op] * node.type.size * product.depth + _GAIN_FOR_EACH_MATRIX * node.type.shape[axis]
+            work = regions.nanoseconds_lost_on_small_products(node.type.size * product.depth, node.type.shape[axis])
             return self._runs[index] * work
         if node.op == "Reduce" and not _is_short_reduction(node, operands[0]):
             own = self.unbatched[index, axis].axes[0] or 0
-            return 0.0 if _is_last(operands[0].shape, own) else -self._runs[index] * _LONG_REDUCTION * operands[0].size
+            loss = self._runs[index] * regions.LONG_REDUCTION_NANOSECONDS * operands[0].size
+            return 0.0 if _is_last(operands[0].shape, own) else -loss
         looped = operands[0] if node.op == "Reduce" else operands[1] if node.op == "DynamicUpdateSlice" else node.type
-        each = _GAIN.get(node.op, _GAIN_IF_STRIDING if Trait.STRIDING in OPS[node.op].traits else _GAIN_OTHERWISE)
+        each = regions.nanoseconds_lost_on_short_rows(node.op)
         return self._runs[index] * each * looped.size * _has_short_rows(looped)
 
     def side(self, index: int) -> Hashable:
@@ -180,7 +178,7 @@ class _Plan:
         node = self._nodes[index]
         if _is_last(node.type.shape, axis) or node.op in ("Constant", "Iota"):
             return 0.0
-        return self._runs[index] * (_LAUNCH + _TRANSPOSING * node.type.size)
+        return self._runs[index] * regions.nanoseconds_to_transpose(node.type)
 
 
 def _is_small_product(node: Node, operands: list[TensorType], axis: int) -> bool:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from itertools import islice
 
+from egraph_xla.costs import regions
 from egraph_xla.costs.fusion import fusion_of
 from egraph_xla.ir.graph import FLOATING, Graph, Node
 from egraph_xla.ops import OPS, Trait, ops_with
@@ -10,10 +11,7 @@ from egraph_xla.transforms.editor import Editor
 from egraph_xla.transforms.transform import RARELY_LOSES, Context, Transform
 
 _VIEWS, _FUNCTIONS = ops_with(Trait.VIEW | Trait.GENERATOR), ops_with(Trait.APPROXIMATE)
-_JOINING = ("Concatenate", "Pad")
-# In the time of one cheap op on one element.
-_STORE_IN_CACHE, _STORE_IN_MEMORY, _LAUNCH, _BRANCH = 15, 80, 3000, 6
-_CACHED_BYTES, _HARMLESS_BYTES = 1 << 20, 8 << 20
+_HARMLESS_BYTES = 8 << 20
 _LARGEST_CONE, _MOST_WAYS = 64, 256
 
 Reads = dict[int, float]  # how many elements are computed, for each fusion and each way from there
@@ -60,7 +58,7 @@ def _fused_work(graph: Graph, stored: list[bool]) -> list[int]:
         for arg in () if node.op == "BroadcastInDim" else node.args:
             cone |= cones[arg] if not stored[arg] and len(cone) < _LARGEST_CONE else set()
         cones.append(cone)
-    own = [_BRANCH if node.op in _JOINING else node.op not in _VIEWS for node in graph.nodes]
+    own = [regions.cheap_ops_to_fuse(node.op) for node in graph.nodes]
     return [sum([own[index] for index in cone]) for cone in cones]
 
 
@@ -77,7 +75,7 @@ def _repeated(graph: Graph, unstorable: set[int]) -> set[int]:
     reads: dict[int, Reads] = defaultdict(dict)
     for index, node in reversed(list(enumerate(graph.nodes))):
         own, size = reads.pop(index, {}), node.type.size
-        price = _LAUNCH + size * (_STORE_IN_CACHE if node.type.nbytes <= _CACHED_BYTES else _STORE_IN_MEMORY)
+        price = regions.cheap_ops_to_store(node.type)
         is_storable = index not in unstorable and _is_fused(node, stored[index], scopes[index])
         if is_storable and (sum(own.values()) - size) * work[index] > price:
             chosen.add(index)

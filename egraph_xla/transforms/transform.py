@@ -12,6 +12,7 @@ from egraph_xla.transforms.editor import simplified
 from egraph_xla.transforms.sites import Sites
 
 RARELY_LOSES, OFTEN_LOSES = 0.975, 0.5  # priors: the first needs no race of its own
+TRUSTED_PRIOR = 0.9  # from here on, a rule or a transform is used even where nothing can be timed
 
 
 class Context(NamedTuple):

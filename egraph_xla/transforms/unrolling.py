@@ -38,13 +38,21 @@ def _unroll(loop: Loop) -> Replacement | None:
         return None
     if not all(map(_belongs_in_a_hash, nodes)):
         return None
-    values = list(loop.starts)
+    values = _with_keys_stored(editor, loop.starts)
     for _ in range(trips):
         new = editor.substituted(body, {loop.carry(at): value for at, value in enumerate(values)})
         values = [new.get(update, update) for update in loop.updates]
     # XLA would repeat all the rounds in each fusion that reads them.
     editor.origin = loop.origin
     return Replacement({at: _stored(editor, values[at]) for at in loop.used})
+
+
+def _with_keys_stored(editor: Editor, starts: tuple[int, ...]) -> list[int]:
+    """The words of a batch of keys are interleaved, and a kernel that slices them apart gets no vector code."""
+    cone = editor.cone(starts, lambda index: editor.nodes[index].op in _FUSING)
+    words = [at for at in cone if editor.nodes[at].op == "Slice" and editor.type_of(at).size > _LARGEST_TABLE]
+    new = editor.substituted(cone, {word: _stored(editor, word) for word in words})
+    return [new.get(start, start) for start in starts]
 
 
 def _belongs_in_a_hash(node: Node) -> bool:

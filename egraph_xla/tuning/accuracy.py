@@ -10,6 +10,7 @@ from jax.extend.mlir import ir
 from egraph_xla.ir.dtypes import float_info, is_inexact, name_of
 from egraph_xla.ir.types import Array
 from egraph_xla.mlir import attributes, xla
+from egraph_xla.ops.values import widened
 
 _NARROW = r"(?<=[x<])(?:f32|f16|bf16)(?=>)"
 _NARROW_CONSTANT = re.compile(rf"dense<[^>]*> : tensor<[\dx]*(?:complex<)?{_NARROW}>>?")
@@ -33,6 +34,12 @@ def relative_errors(expected: Sequence[Array], actual: Sequence[Array]) -> list[
 
 def relative_error(expected: Sequence[Array], actual: Sequence[Array]) -> float:
     return max(relative_errors(expected, actual), default=0.0)
+
+
+def where_finite(guides: Sequence[Array], arrays: Sequence[Array]) -> list[Array]:
+    """The elements of each array at which its guide is finite."""
+    masks = [np.isfinite(widened(own)) if is_inexact(name_of(own.dtype)) else ... for own in guides]
+    return [array[mask] for array, mask in zip(arrays, masks, strict=True)]
 
 
 def _norm_and_distance(want: Array, got: Array) -> tuple[float, float]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from egraph_xla.ir.graph import Graph
 from egraph_xla.report import Verdict
 from egraph_xla.tuning import policy
-from egraph_xla.tuning.change import Change
+from egraph_xla.tuning.change import Change, Config
 from egraph_xla.tuning.measure import Measurer
 from egraph_xla.tuning.static_policy import largest_new_value
 
@@ -23,9 +23,9 @@ class Condition(NamedTuple):
     refusal: Refusal
 
 
-def gain_needed(measurer: Measurer, name: str, graph: Graph, is_plain: bool) -> Refusal | Condition | None:
+def gain_needed(measurer: Measurer, name: str, graph: Graph, config: Config) -> Refusal | Condition | None:
     """Compiles and runs a candidate. None if it keeps every bound."""
-    input = measurer.input
+    input, is_plain = measurer.input, all(change.is_plain for change in config)
     allowed = math.inf if is_plain else policy.COMPILE_GROWTH * input.seconds + policy.COMPILE_SLACK
     compiled = measurer.compile(name, graph, allowed)
     if compiled is None or compiled.seconds > allowed:
@@ -35,9 +35,14 @@ def gain_needed(measurer: Measurer, name: str, graph: Graph, is_plain: bool) -> 
     fits = own <= policy.MEMORY_GROWTH * theirs + policy.MEMORY_SLACK
     if not (fits or (measurer.can_run and own <= policy.MEMORY_GROWTH_FOR_LARGE_GAIN * theirs)):
         return too_large
-    if measurer.can_run and (difference := measurer.difference(name)):
+    if measurer.can_run and (difference := _difference(measurer, name, config)):
         return Refusal("other results", f"its results differ from the input's by {difference:.1e}")
     return None if fits else Condition(policy.LARGE_GAIN, too_large)
+
+
+def _difference(measurer: Measurer, name: str, config: Config) -> float:
+    foreign = (change for change in config if change.is_foreign)
+    return measurer.difference(name) or max(map(measurer.hidden_difference, foreign), default=0.0)
 
 
 def suspicion(change: Change, refusal: Refusal) -> float:

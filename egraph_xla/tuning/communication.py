@@ -15,12 +15,9 @@ from egraph_xla.lowering.formats import bytecode, runnable_copy
 from egraph_xla.mlir import xla
 from egraph_xla.mlir.program import Program
 from egraph_xla.system.worker import Worker, WorkerFailure
+from egraph_xla.tuning import policy
 from egraph_xla.tuning.task import TuningResult, TuningTask
 
-_MOST_DEVICES = 64
-_MOST_OPS = 10_000
-_SECONDS = 120
-_WORTHWHILE = 0.05
 _COLLECTIVE = re.compile(
     r"= (\(.*?\)|\S+) (all-\w+(?:-all)?|reduce-scatter|collective-[a-z]+|ragged-all-to-all)(?:-start)?\("
 )
@@ -30,15 +27,19 @@ def without_more_communication(task: TuningTask, decide: Callable[[TuningTask], 
     """Rewrites that are local under any sharding are safe. Others must prove so under this one."""
     program, local = task.program, decide(task)
     devices = program.count("partitions") * program.count("replicas")
-    if not program.has_all_shardings or devices > _MOST_DEVICES or len(local.outcome.graph.nodes) > _MOST_OPS:
+    if (
+        not program.has_all_shardings
+        or devices > policy.MOST_DEVICES
+        or len(local.outcome.graph.nodes) > policy.MOST_PARTITIONED_NODES
+    ):
         return local
     free, model = decide(replace(task, may_communicate=True)), CostModel(task.settings.constants)
-    if model.price(free.outcome.work[1]) > (1 - _WORTHWHILE) * model.price(local.outcome.work[1]):
+    if model.price(free.outcome.work[1]) > (1 - policy.SAVING_WORTH_PARTITIONING) * model.price(local.outcome.work[1]):
         return local
     worker = Worker(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=str(devices), XLA_FLAGS="")
 
     def collectives_of(own: Program) -> Any:
-        module, seconds = bytecode(runnable_copy(own)), min(_SECONDS, task.deadline - time.monotonic())
+        module, seconds = bytecode(runnable_copy(own)), min(policy.FOR_PARTITIONING, task.deadline - time.monotonic())
         memory = task.settings.memory_limit
         return worker.call(f"{__name__}:collectives", module, own.count("replicas"), seconds=seconds, memory=memory)
 

@@ -1,4 +1,4 @@
-"""What the measuring worker runs to time two forms of a cut-out."""
+"""What the measuring worker runs to time or compare two forms of a part of a program."""
 
 from collections.abc import Sequence
 from concurrent import futures  # its executors load `queue`, which the caller does without
@@ -9,11 +9,12 @@ import numpy as np
 from egraph_xla.ir.dtypes import DTYPES, integer_range, is_inexact
 from egraph_xla.ir.types import Array, TensorType
 from egraph_xla.lowering.runtime import Executable, device_for, to_device
+from egraph_xla.tuning import policy
+from egraph_xla.tuning.accuracy import relative_error, where_finite
 from egraph_xla.tuning.policy import StoppingRule
 from egraph_xla.tuning.timing import Comparison, Run, compare
 
 _DISTINCT_VALUES = 100_003
-_FEWEST_TRIPS = 4  # over which the call's own cost is spread
 # It makes one kernel of a loop as small as a cut-out's, which the loop around the cut-out would not become.
 _WHOLE_LOOP_PASS = "small-while-loop-hoisting"
 
@@ -36,7 +37,7 @@ def time_forms(target: str, forms: Sequence[Form], looped: bool, index_bound: in
 
     def runner(executable: Executable, arguments: list[Any]) -> Run:
         def of_trips(trips: int) -> float:
-            trips = max(trips, _FEWEST_TRIPS)
+            trips = max(trips, policy.FEWEST_TRIPS)
             return executable.seconds([*to_device([np.array(trips, np.int32)], device), *arguments], 1) / trips
 
         return of_trips if looped else lambda calls: executable.seconds(arguments, calls)
@@ -46,6 +47,15 @@ def time_forms(target: str, forms: Sequence[Form], looped: bool, index_bound: in
         arguments = list(map(arguments_of, forms))
     first, second = (runner(job.result(), own) for job, own in zip(compiling, arguments, strict=True))
     return compare(first, second, rule)
+
+
+def difference_of_halves(target: str, form: Form, index_bound: int) -> float:
+    """Of the second half of its results from the first, where those are finite."""
+    device, random = device_for(target), np.random.default_rng(0)
+    arguments = to_device([_drawn(random, type, index_bound) for type in form.arguments], device)
+    results = Executable(form.module, device).results(arguments)
+    expected, actual = results[: len(results) // 2], results[len(results) // 2 :]
+    return relative_error(where_finite(expected, expected), where_finite(expected, actual))
 
 
 def _drawn(random: np.random.Generator, type: TensorType, index_bound: int) -> Array:

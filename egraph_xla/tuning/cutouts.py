@@ -9,12 +9,10 @@ from egraph_xla.ir.dtypes import is_inexact
 from egraph_xla.ir.graph import FLOATING, PARAMETER, ROOT, STRUCTURAL, Graph, GraphBuilder, Node, behind
 from egraph_xla.ops import Trait, ops_with
 from egraph_xla.search.patches import Overlay, Patch
+from egraph_xla.tuning import policy
 from egraph_xla.tuning.synthetic_inputs import SMALL_INTEGERS
 
 _LIBRARIES, _VIEWS = ops_with(Trait.LIBRARY), ops_with(Trait.VIEW)
-_MOST_NEIGHBOURS = 48  # on each side
-_RARE = 8  # work that runs this many times less often than the rest is left out
-_LARGEST_INLINE = 64  # elements of a float constant; the values of a larger one should not tell layers apart
 
 
 class Cutout(NamedTuple):
@@ -55,7 +53,7 @@ class Cutter:
         return Cutout(self._built(before, region, outputs, runs), self._built(after, region, outputs, runs), runs)
 
     def _is_rare(self, scope: int, runs: float) -> bool:
-        return scope != FLOATING and self._weights[scope] * _RARE <= runs
+        return scope != FLOATING and self._weights[scope] * policy.RARE <= runs
 
     def _users_in_fusion(self, replaced: list[int], removed: Collection[int], overlays: Sequence[Overlay]) -> set[int]:
         nodes, found = self._graph.nodes, set[int]()
@@ -67,7 +65,7 @@ class Cutter:
             for user in self._users[old]:
                 op = nodes[user].op
                 fuses = op not in STRUCTURAL and op not in IN_PLACE and (is_view or op not in _LIBRARIES)
-                has_room = len(found) < _MOST_NEIGHBOURS and self._scopes[user] == self._scopes[old]
+                has_room = len(found) < policy.MOST_NEIGHBOURS and self._scopes[user] == self._scopes[old]
                 if user not in removed and user not in found and (op == "Part" or (fuses and has_room)):
                     found.add(user)
                     if nodes[user].type.parts or not (self._stored[user] or op == "Part"):
@@ -76,7 +74,7 @@ class Cutter:
 
     def _operands_in_fusion(self, read: Iterable[int], region: Collection[int], runs: float) -> set[int]:
         nodes, found, pending = self._graph.nodes, set[int](), deque(read)
-        while pending and len(found) < _MOST_NEIGHBOURS:
+        while pending and len(found) < policy.MOST_NEIGHBOURS:
             old = pending.popleft()
             node = nodes[old]
             if old in region or old in found or node.op in STRUCTURAL or node.op in KERNELS or node.op == "Part":
@@ -93,7 +91,11 @@ class Cutter:
             if node.op in STRUCTURAL or node.op == "ClosedOver":
                 return True
             if node.op == "Constant":
-                return is_inexact(node.type.dtype) and node.type.size > _LARGEST_INLINE and not node.attrs[0].is_splat
+                return (
+                    is_inexact(node.type.dtype)
+                    and node.type.size > policy.LARGEST_INLINE
+                    and not node.attrs[0].is_splat
+                )
             if node.type.parts or scope == FLOATING:
                 return False
             return (self._is_rare(scope, runs) and node.op != "BroadcastInDim") or not (number < 0 or number in region)

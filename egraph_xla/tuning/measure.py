@@ -12,17 +12,18 @@ from egraph_xla.lowering.standalone import signature, standalone_text
 from egraph_xla.system.machine import available_memory
 from egraph_xla.system.worker import WorkerFailure
 from egraph_xla.tuning import policy
-from egraph_xla.tuning.cutout_worker import Form, time_forms
+from egraph_xla.tuning.accuracy import tolerance
+from egraph_xla.tuning.change import Change
+from egraph_xla.tuning.cutout_worker import Form, difference_of_halves, time_forms
 from egraph_xla.tuning.cutouts import Cutout, index_bound
 from egraph_xla.tuning.device import Device
 from egraph_xla.tuning.policy import StoppingRule
 from egraph_xla.tuning.profiles import seconds_by_origin
+from egraph_xla.tuning.regions import side_by_side
 from egraph_xla.tuning.session import Session
 from egraph_xla.tuning.task import TuningTask
 from egraph_xla.tuning.timing import Comparison
 from egraph_xla.tuning.whole_worker import INPUT, Compiled
-
-_DRAWN_BYTES_PER_SECOND = 1e8
 
 
 class Measurer(Protocol):
@@ -41,6 +42,9 @@ class Measurer(Protocol):
     def difference(self, name: str) -> float:
         """Of its results from the input's, or 0 if they agree."""
 
+    def hidden_difference(self, change: Change) -> float:
+        """The same for one change by itself, if the results could not all be compared."""
+
     def compare(self, rival: str, name: str, rule: StoppingRule) -> Comparison: ...
 
     def discard(self, name: str) -> None: ...
@@ -52,6 +56,7 @@ class DeviceMeasurer:
     def __init__(self, task: TuningTask, device: Device, log: dict[str, Any], is_too_short: bool) -> None:
         self._task, self._device, self._log, self._started = task, device, log, time.monotonic()
         self.input, self.is_too_short = Compiled(0.0, 0, 0), is_too_short
+        self._differences: dict[Change, float] = {}
         self.can_compile = self.can_run = self.can_time = self.is_machine_full = self._has_started = False
         with self._noting_why_not():
             device.worker()  # it starts meanwhile
@@ -87,7 +92,7 @@ class DeviceMeasurer:
         if self.is_machine_full:
             raise OptimizationError("it needs too much memory to run twice")
         seconds = max(policy.FOR_A_RUN, self._task.settings.tune_budget / 8)
-        self._session.start(seconds + (peak - temporaries) / _DRAWN_BYTES_PER_SECOND)
+        self._session.start(seconds + (peak - temporaries) / policy.DRAWN_BYTES_PER_SECOND)
         self._log["finite_results"] = self._session.check(INPUT).finite
         self.can_run, self.can_time = True, not self.is_too_short
 
@@ -109,6 +114,18 @@ class DeviceMeasurer:
         agrees = self._session.agrees(name)
         self._log |= {"chaotic_results": chaotic} if (chaotic := self._session.chaotic_results) else {}
         return 0.0 if agrees else self._session.check(name).error or math.inf
+
+    def hidden_difference(self, change: Change) -> float:
+        if not change.patch or (self._log["finite_results"] and not self._session.chaotic_results):
+            return 0.0
+        if change not in self._differences:
+            both, target = side_by_side(self._task.graph, change.patch), self._task.settings.target
+            form = Form(standalone_text(both, target), signature(both)[0])
+            found = self._device.call(
+                difference_of_halves, target, form, index_bound([both]), seconds=self._session.seconds
+            )
+            self._differences[change] = found if found > tolerance(form.module, target) else 0.0
+        return self._differences[change]
 
     def compare(self, rival: str, name: str, rule: StoppingRule) -> Comparison:
         seconds = max(0.0, min(rule.seconds, self._task.deadline - time.monotonic()))

@@ -7,16 +7,15 @@ from typing import Any
 from egraph_xla.ir.graph import PARAMETER, Graph, Node
 from egraph_xla.ir.types import Literal
 from egraph_xla.ops import ShapeError, infer
+from egraph_xla.tuning import policy
 from egraph_xla.tuning.cutouts import Cutout
-
-_SHORTEST_HALVED = 64  # XLA treats a shorter axis differently, and no such number names an axis
 
 
 def scaled_down(cutout: Cutout, is_too_large: Callable[[Graph], bool]) -> Cutout | None:
     """Halves the longest axis that both forms allow, until they are small enough. None if they never are."""
     while is_too_large(cutout.before) or is_too_large(cutout.after):
         sizes = {size for node in cutout.before.nodes if node.op == PARAMETER for size in node.type.shape}
-        for size in sorted((size for size in sizes if size >= _SHORTEST_HALVED), reverse=True):
+        for size in sorted((size for size in sizes if size >= policy.SHORTEST_HALVED), reverse=True):
             try:
                 cutout = Cutout(_halved(cutout.before, size), _halved(cutout.after, size), cutout.runs)
                 break

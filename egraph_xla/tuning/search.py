@@ -94,8 +94,7 @@ class Search:
         return found
 
     def _raced(self, move: Move, config: Config, graph: Graph, best: Candidate) -> Candidate | Refusal:
-        is_plain = all(change.is_plain for change in config)
-        needed = bounds.gain_needed(self._measurer, move.name, graph, is_plain)
+        needed = bounds.gain_needed(self._measurer, move.name, graph, config)
         if isinstance(needed, Refusal):
             return needed
         if not self._measurer.can_time:
@@ -106,7 +105,7 @@ class Search:
         median, low, high = found.speedup
         if needed and low * so_far < needed.gain:
             return needed.refusal
-        if not passes(found, rule, is_plain):
+        if not passes(found, rule, all(change.is_plain for change in config)):
             return Refusal("measured slower" if high < 1 else "no clear gain", f"it runs at {median:.2f}x")
         return Candidate(move.name, config, median * so_far)
 

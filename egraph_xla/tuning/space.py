@@ -18,7 +18,7 @@ from egraph_xla.search.tried import transforms_for
 from egraph_xla.search.uniformity import with_patches
 from egraph_xla.transforms.editor import simplified
 from egraph_xla.transforms.sites import SiteMap, Sites
-from egraph_xla.transforms.transform import Context, Part, Step, Transform, apply_transform
+from egraph_xla.transforms.transform import TRUSTED_PRIOR, Context, Part, Step, Transform, apply_transform
 from egraph_xla.tuning import policy, static_policy
 from egraph_xla.tuning.change import Change, Config, Status, patches_of, rewrites_of
 from egraph_xla.tuning.task import TuningTask
@@ -106,7 +106,7 @@ class Space:
 
         One that has raced already joins only `afresh`.
         """
-        least = policy.EVEN_CHANCE if self.is_raced else policy.TRUSTED_PRIOR
+        least = policy.EVEN_CHANCE if self.is_raced else TRUSTED_PRIOR
         for transform in self.transforms if self.is_raced or self.task.settings.target == "cpu" else ():
             if transform.prior > least:
                 offered = (own for own in self.offered(transform, config) if afresh or not own.was_raced)

@@ -9,16 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from egraph_xla.tuning.policy import BUSY_SHARE, StoppingRule
+from egraph_xla.tuning import policy
+from egraph_xla.tuning.policy import StoppingRule
 
 Run = Callable[[int], float]  # the mean seconds of so many calls
 
-_OBVIOUS, _OBVIOUS_AT_ONCE = 1.3, 4.0
-_FEWEST_ROUNDS, _ROUNDS_FOR_AN_INTERVAL, _ROUNDS_FOR_A_HINT = 3, 7, 15
-_LONG_CALL, _SHORTEST_WATCH, _LONGEST_MEMORY = 0.1, 0.4, 5.0  # seconds
-_stretches: deque[tuple[float, float, float]] = deque(
-    maxlen=64
-)  # of recent comparisons: end, length, time taken by others
+# Of recent comparisons: the end, the length, and the time taken by others.
+_stretches: deque[tuple[float, float, float]] = deque(maxlen=64)
 
 
 class Ratio(NamedTuple):
@@ -46,18 +43,18 @@ class Comparison(NamedTuple):
 def compare(first: Run, second: Run, rule: StoppingRule) -> Comparison:
     load, runs, deadline = _Load(), (first, second), time.monotonic() + rule.seconds
     once = [run(1) for run in runs]
-    if max(once) > _LONG_CALL and max(once) > _OBVIOUS_AT_ONCE * min(once):
+    if max(once) > policy.LONG_CALL and max(once) > policy.OBVIOUS_AT_ONCE * min(once):
         return Comparison(ratio(once[:1], once[1:]), once[0], load.is_high())
     calls = [_calls_for(run, rule.turn_seconds, seconds) for run, seconds in zip(runs, once, strict=True)]
     times: tuple[list[float], list[float]] = [], []
     for round in range(1, rule.rounds + 1):
         for side in (0, 1) if round % 2 else (1, 0):
             times[side].append(runs[side](calls[side]))
-        found, margin = ratio(*times), _OBVIOUS if round < _ROUNDS_FOR_AN_INTERVAL else 1.0
+        found, margin = ratio(*times), policy.OBVIOUS if round < policy.ROUNDS_FOR_AN_INTERVAL else 1.0
         is_clear = found.low > rule.bar * margin or found.high < rule.bar / margin
         # With a bar above 1, only a likely winner is worth more turns.
-        is_clear |= rule.bar > 1 and round >= _ROUNDS_FOR_A_HINT and (found.median < rule.bar or found.low > 1)
-        if round >= _FEWEST_ROUNDS and (is_clear or time.monotonic() > deadline):
+        is_clear |= rule.bar > 1 and round >= policy.ROUNDS_FOR_A_HINT and (found.median < rule.bar or found.low > 1)
+        if round >= policy.FEWEST_ROUNDS and (is_clear or time.monotonic() > deadline):
             break
     return Comparison(found, float(np.median(times[0])), load.is_high())
 
@@ -66,7 +63,7 @@ def _calls_for(run: Run, turn: float, seconds: float) -> int:
     """A first call is slow, and so is a short run of trips, so the count is found in steps."""
     calls = 1
     for _ in range(3):
-        if 2 * seconds * calls < turn or (calls == 1 and seconds < _LONG_CALL / 4):
+        if 2 * seconds * calls < turn or (calls == 1 and seconds < policy.LONG_CALL / 4):
             calls = max(1, int(turn / seconds))
             seconds = run(calls)
     return max(1, int(turn / seconds))
@@ -84,9 +81,9 @@ class _Load:
         _stretches.appendleft((now, now - self._start[0], others - self._start[1]))
         watched = taken = 0.0
         for ended, seconds, theirs in _stretches:
-            if watched < _SHORTEST_WATCH and now - ended < _LONGEST_MEMORY:
+            if watched < policy.SHORTEST_WATCH and now - ended < policy.LONGEST_MEMORY:
                 watched, taken = watched + seconds, taken + theirs
-        return taken > BUSY_SHARE * max(_SHORTEST_WATCH / 2, watched)
+        return taken > policy.BUSY_SHARE * max(policy.SHORTEST_WATCH / 2, watched)
 
 
 def _sample() -> tuple[float, float]:

@@ -12,15 +12,14 @@ from egraph_xla.ir.dtypes import DTYPES, float_info, is_inexact, name_of
 from egraph_xla.ir.types import UNMODELLED, Array, TensorType
 from egraph_xla.lowering.runtime import Executable, device_for, to_device
 from egraph_xla.ops.values import widened
-from egraph_xla.tuning.accuracy import float64_text, relative_errors, to_float64
+from egraph_xla.tuning import policy
+from egraph_xla.tuning.accuracy import float64_text, relative_errors, to_float64, where_finite
 from egraph_xla.tuning.callbacks import Stubs
 from egraph_xla.tuning.policy import StoppingRule
 from egraph_xla.tuning.synthetic_inputs import Hints, made_up_arguments
 from egraph_xla.tuning.timing import Comparison, compare
 
 INPUT = "input"
-# A difference of near equals moves in steps, so one nudge can miss it.
-_NUDGE, _NUDGES = 2, 3  # last places, and tries
 
 
 class Compiled(NamedTuple):
@@ -123,12 +122,12 @@ def _unsteady_results(arguments: list[Any], tolerance: float) -> set[int] | None
     def nudged(own: Array) -> Array:
         if not is_inexact(dtype := name_of(own.dtype)):
             return own
-        places = generator.integers(-_NUDGE, _NUDGE, own.shape, np.int8, endpoint=True)
+        places = generator.integers(-policy.NUDGE, policy.NUDGE, own.shape, np.int8, endpoint=True)
         return np.asarray(widened(own) * (1 + float(float_info(dtype).eps) * places)).astype(own.dtype)
 
     if not _all_finite(first := run(arguments)):
         return None
-    others = (run([_placed(nudged(np.asarray(own))) for own in arguments]) for _ in range(_NUDGES))
+    others = (run([_placed(nudged(np.asarray(own))) for own in arguments]) for _ in range(policy.NUDGES))
     return {at for other in others for at, error in enumerate(relative_errors(first, other)) if error > tolerance}
 
 
@@ -158,8 +157,7 @@ def compute_in_float64(module: str, stubs: Stubs) -> None:
 
 def _error(expected: list[Array], results: list[Array], only_finite: bool) -> float:
     if only_finite:
-        masks = [np.isfinite(widened(own)) if is_inexact(name_of(own.dtype)) else ... for own in _state.expected]
-        expected, results = ([x[mask] for x, mask in zip(own, masks, strict=True)] for own in (expected, results))
+        expected, results = where_finite(_state.expected, expected), where_finite(_state.expected, results)
     errors = enumerate(relative_errors(expected, results))
     return max((error for at, error in errors if at not in _state.unsteady), default=0.0)
 

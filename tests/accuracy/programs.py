@@ -214,6 +214,8 @@ STRUCTURED = {
         "M,M M,M M,M",
     ),
     "complex arithmetic": (lambda a, b: ((z := lax.complex(a, b)) * z + a).real, "P P"),
+    "short complex product": (lambda a, b: (lax.complex(a[:9], b[:9]) * lax.complex(b[:9], a[:9])).imag, "P P"),
+    "part of a negation": (lambda a, b: (-lax.complex(a, b)).imag, "P P"),
     "phases": (lambda a, b: jnp.exp(lax.complex(a, b)).imag, "P P"),
     "angles": (lambda x, y: (jnp.sin(x), jnp.cos(x), jnp.arctan2(x, y), jnp.arccos(x / 9), jnp.arcsin(x / 9)), "P P"),
     # A rule that shares nodes with an earlier one can only be forced alone.

@@ -96,7 +96,7 @@ def test_a_profile_gives_each_kernel_a_line():
 def test_a_program_with_effects_is_not_run_for_a_profile():
     seen = []
     explanation = egraph_xla.explain(lambda x: (jax.debug.callback(seen.append, x), x @ x)[1], CHAIN[0], profile=True)
-    assert ("predicted (it could not be run: it has side effects" in str(explanation), seen) == (True, [])
+    assert ("predicted (it could not be run: it has callbacks" in str(explanation), seen) == (True, [])
 
 
 def test_kernels_go_by_their_heavy_op_and_copies_by_their_user():

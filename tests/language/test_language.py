@@ -119,7 +119,7 @@ def test_a_copy_of_the_built_in_rules_gives_the_same_program(tmp_path):
     for tier in ("exact", "standard"):
         shutil.copytree(ROOT / "rules" / tier, tmp_path / tier)
     source = lower(function, normal(1, 64, 64, 16), normal(3, 3, 1, 16), normal(256, 256))
-    built_in = optimize(source, strict=True)
+    built_in = optimize(source, enable=[f"{tier}/*" for tier in ("exact", "standard")], strict=True)
     added = optimize(source, rules=tmp_path, disable="*", enable=f"{tmp_path}/*", strict=True)
     assert {"convolution-by-taps", "regroup-products"} <= used_rules(added.report)
     assert all(rule.file.startswith(str(tmp_path)) for rule in added.report.rules)

@@ -75,8 +75,9 @@ def test_a_product_that_is_needed_anyway_is_reused():
 
 
 def test_dots_that_pay_only_together_are_merged():
-    result = optimized(lambda w, *xs: [jnp.tanh(x @ w) for x in xs], normal(512, 512), *normal(6, 1, 512))
-    assert ops(result.stablehlo)["dot_general"] == 1
+    case = lambda w, *xs: [jnp.tanh(x @ w) for x in xs], normal(512, 512), *normal(6, 1, 512)
+    assert ops(optimized(*case, enable="merge-dots").stablehlo)["dot_general"] == 1
+    assert ops(optimized(*case).stablehlo)["dot_general"] == 6  # its prior is too low to go without a timing
 
 
 def test_repeated_heads_are_never_formed():

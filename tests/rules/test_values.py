@@ -82,7 +82,7 @@ def test_si_magnitudes_neither_overflow_nor_underflow(function, magnitudes, shap
 
 def test_a_weighted_sum_of_millions_keeps_its_accuracy_and_is_still_a_dot():
     x, w = RANDOM.random((2_000_000, 8), np.float32), RANDOM.random(2_000_000, np.float32)
-    text = optimize(lower(lambda x, w: (x * w[:, None]).sum(0), x, w), strict=True).stablehlo
+    text = optimize(lower(lambda x, w: (x * w[:, None]).sum(0), x, w), enable="exact/layout", strict=True).stablehlo
     assert ops(text)["dot_general"] == 1
     assert relative_error(run(text, x, w)[0], w.astype(float) @ x.astype(float)) < 5e-7
 

@@ -104,6 +104,7 @@ def test_a_loss_or_a_doubt_keeps_the_inputs_form(clock, script, verdict):
     vars(clock).update(script)
     report = measured(chain, *LARGE).report
     assert report.changes == []
+    assert report.tuning["busy"] == clock.busy
     assert report.declined[0].verdict == verdict
     assert {rule.name: rule.status for rule in report.rules}["regroup-products"] == verdict
 
@@ -338,6 +339,21 @@ def test_a_result_that_is_chaotic_on_every_guess_is_not_compared_but_the_others_
     assert "planted" not in used_rules(report)
     assert is_wrong == ("other results" in [change.verdict for change in report.declined])
     assert is_wrong or (report.tuning["chaotic_results"] == [1] and "regroup-products" in used_rules(report))
+
+
+@pytest.mark.parametrize("growth", [3.9, 40.0], ids=["chaotic", "not finite"])
+@pytest.mark.parametrize("is_wrong", [False, True])
+def test_a_users_rule_is_compared_by_itself_where_the_results_cannot_be(clock, tmp_path, growth, is_wrong):
+    def iterate(x):
+        return lax.fori_loop(0, 200, lambda _, x: growth * x * (1 - x) * jnp.exp(jnp.log(x)) / x, 0.1 + 0.5 * x * x)
+
+    rule = f'(rewrite (Exponential (Log x)) {"(Multiply x 0.99)" if is_wrong else "x"} :name "planted")'
+    program = lower(lambda x: iterate(jnp.tanh(x)), np.zeros(4096, np.float32))
+    report = egraph_xla.optimize(
+        program, strict=True, rules=write_rule(tmp_path, rule), disable="*", enable="planted"
+    ).report
+    assert ("planted" in used_rules(report)) != is_wrong
+    assert any("`planted` changed the results" in warning for warning in report.warnings) == is_wrong
 
 
 def test_a_loop_that_solves_one_small_matrix_also_races_with_it_inline(clock):

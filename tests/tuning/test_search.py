@@ -71,6 +71,9 @@ class Fake:
     def difference(self, name):
         return self._total(name, "error")
 
+    def hidden_difference(self, change):
+        return 0
+
     def compare(self, rival, name, rule):
         old, new = (math.prod(self.effects[change].gain for change in self.loaded[own]) for own in (rival, name))
         speedup = new / old * (1 if rival == INPUT else self.luck)

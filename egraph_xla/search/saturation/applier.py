@@ -185,7 +185,7 @@ class Applier:
         except Reject:
             record.failed_guards["a helper on the right-hand side"] += 1
             return
-        if self._pruner and not (rule.expands or rule.subsumes or rule.prior):
+        if self._pruner and not (rule.expands or rule.subsumes or rule.is_tried):
             terms = [term for claim in claims for term in claim.arguments if isinstance(term, Term) and term.op]
             if terms and self._pruner.is_hopeless(terms, causes):
                 record.too_costly += 1

@@ -7,6 +7,7 @@ import contextlib
 import copy
 import json
 import tempfile
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -21,19 +22,20 @@ Match = tuple[int, ...]  # a rule's number, then one row for each of its atoms
 _LEADERS = -1  # the number under which merges are reported
 _INEXACT = float, complex
 _MOST_IDLE = 4
-_idle: dict[tuple[Any, ...], "Engine"] = {}
+_of_this_thread = threading.local()  # no other may touch its e-graphs
 
 
 @contextlib.contextmanager
 def engine_for(rules: Sequence[Rule]) -> Iterator["Engine"]:
     """Declaring the rules takes longer than most searches do, so the last few engines are used again."""
     key = tuple((repr(rule.atoms), rule.ruleset) for rule in rules)  # as text, -0.0 is not 0
-    declared = _idle.pop(key, None) or Engine(rules)
+    idle: dict[tuple[Any, ...], Engine] = vars(_of_this_thread).setdefault("idle", {})
+    declared = idle.pop(key, None) or Engine(rules)
     with declared.borrowed() as engine:
         yield engine
-    _idle[key] = declared
-    for stale in list(_idle)[:-_MOST_IDLE]:
-        _idle.pop(stale, None)
+    idle[key] = declared
+    for stale in list(idle)[:-_MOST_IDLE]:
+        del idle[stale]
 
 
 class Engine:
