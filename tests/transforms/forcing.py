@@ -9,6 +9,7 @@ from unittest import mock
 import jax
 from jaxlib.mlir import ir
 
+from egraph_xla.costs import regions
 from egraph_xla.costs.constants import built_in_constants
 from egraph_xla.costs.loops import Prices
 from egraph_xla.ir.graph import Graph
@@ -19,7 +20,7 @@ from egraph_xla.readers.program import load
 from egraph_xla.search.rewriting import rewrite
 from egraph_xla.search.settings import make_settings
 from egraph_xla.search.tried import transforms_for
-from egraph_xla.transforms import interchange, layout, packing, storing, tiling
+from egraph_xla.transforms import interchange, layout, packing, tiling
 from egraph_xla.transforms.editor import simplified
 from egraph_xla.transforms.sites import SiteMap, Sites
 from egraph_xla.transforms.transform import Context, apply_transform
@@ -49,9 +50,9 @@ class EagerPrices(Prices):
 def small_stakes():
     """Tiny arrays then count as large."""
     with (
-        mock.patch.multiple(layout, _LEAST_SAVING=0, _LAUNCH=0, _TRANSPOSING=0.01),
+        mock.patch.multiple(layout, _LEAST_SAVING=0),
         mock.patch.multiple(tiling, _LARGE=2048, _BLOCK_BYTES=1024, _FEWEST_ROWS=2, _LEAST_GROWTH=1),
-        mock.patch.multiple(storing, _STORE_IN_CACHE=0, _LAUNCH=0),
+        mock.patch.multiple(regions, cheap_ops_to_store=lambda _: 0, nanoseconds_to_transpose=lambda x: x.size / 100),
         mock.patch(
             "egraph_xla.search.tried.rewrite", lambda graph, rules, _, wanted: rewrite(graph, rules, False, wanted)
         ),
