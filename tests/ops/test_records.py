@@ -37,6 +37,10 @@ def test_numpy_and_xla_agree_and_the_form_reads_back(name):
     text = module_of(graph)
     for style in values.MODERATE:
         inputs = {term: values.draw([term.type], style, random)[0] for case in cases for term in case.inputs.values()}
+        # The integer 0 / 0 is the implementation's choice. XLA's is -1, or 1 where it sees that the operands are one.
+        for top, bottom in (case.root.args for case in cases if name == case.root.op == "Divide"):
+            if top == bottom and top in inputs and inputs[top].dtype.kind in "iu":
+                inputs[top] = np.where(inputs[top] == 0, 1, inputs[top])
         assert_close(run(text, *inputs.values()), [oracle.value_of(case.root, inputs.get) for case in cases], 1e-5)
     program = load(text)
     read = {node.op for node in read_function(program)[0].nodes}
