@@ -8,7 +8,7 @@ from egraph_xla.lowering.formats import serialize, stablehlo_text
 from egraph_xla.options import MEMORY_LIMIT, TIME_LIMIT, TUNE_BUDGET
 from egraph_xla.pipeline import Optimized, optimize_program
 from egraph_xla.readers.arguments import check_arguments
-from egraph_xla.readers.program import Source, load
+from egraph_xla.readers.program import Source, load, target_of
 from egraph_xla.report import Report
 from egraph_xla.search.settings import PathLike, make_settings
 from egraph_xla.system.interrupts import interruptible
@@ -45,7 +45,7 @@ class Result:
 def optimize(
     source: Source,
     numerics: str = "standard",
-    target: str = "cpu",
+    target: str | None = None,
     rules: PathLike | Iterable[PathLike] | None = (),
     *,
     disable: str | Iterable[str] = (),
@@ -66,7 +66,7 @@ def optimize(
     and `report.fallback` says why; with `strict` an OptimizationError is raised instead.
     """
     settings = make_settings(
-        numerics, target, rules, disable, enable, costs, time_limit, memory_limit, tune, tune_budget
+        numerics, target_of(source, target), rules, disable, enable, costs, time_limit, memory_limit, tune, tune_budget
     )
     SEARCHERS.warm_up()
     program = load(source)

@@ -2,6 +2,7 @@
 
 TIERS = ("exact", "standard", "fast")  # each includes those before it
 TARGETS = ("cpu", "gpu")
+TARGET_OF_PLATFORM = {"cpu": "cpu", "cuda": "gpu", "rocm": "gpu", "gpu": "gpu"}
 FORMAT_OF_SUFFIX = {".mlir": "stablehlo", ".mlirbc": "bytecode", ".vhlo": "portable", ".hlo": "hlo", ".pb": "hlo-proto"}
 
 TIME_LIMIT = 600.0

@@ -33,6 +33,7 @@ class Executable:
         started = time.perf_counter()
         self._compiled = xla.compile_module(module, [device], disabled_passes=disabled_passes, callbacks=callbacks)
         self.compile_seconds = time.perf_counter() - started
+        self._is_queued, self._has_run = device.platform != "cpu", False
 
     @property
     def peak_bytes(self) -> int:
@@ -52,9 +53,13 @@ class Executable:
             return [np.asarray(result) for result in self._compiled.execute(arguments)]
 
     def seconds(self, arguments: Sequence[Any], calls: int) -> float:
-        """The mean time of a call, each waited for."""
-        started = time.perf_counter()
-        for _ in range(calls):
-            for result in self._compiled.execute(arguments):
+        """The mean time of a call. A GPU's are queued, so that the host's dispatch hides behind the device's work."""
+        if self._is_queued and not self._has_run:  # libraries load their kernels, and XLA records its graphs
+            jax.block_until_ready(self._compiled.execute(arguments))
+        self._has_run, started = True, time.perf_counter()
+        for left in reversed(range(calls)):
+            results = self._compiled.execute(arguments)
+            for result in () if self._is_queued and left else results:
                 result.block_until_ready()
+            del results
         return (time.perf_counter() - started) / calls

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import egraph_xla
+from egraph_xla.tuning import gpus
 from experiments import workloads
 from tests.support import assert_close, chain, lower, normal, used_rules
+from tests.transforms.programs import check_random_program
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
 
@@ -46,3 +48,41 @@ def test_tuning_runs_on_the_gpu():
     )
     assert result.report.tuning["device"] == jax.devices()[0].device_kind
     assert result.report.tuning["winner"] != "input"
+
+
+def recurrent(h, xs, w):
+    return jax.lax.scan(lambda h, x: (h := jnp.tanh(h @ w + x), h), h, xs)
+
+
+RECURRENT = normal(64, 32), normal(200, 64, 32), normal(32, 32) / 8
+
+
+def test_a_card_that_admits_no_child_is_timed_in_this_process(monkeypatch):
+    monkeypatch.setattr(gpus, "child_environment", lambda: {"JAX_PLATFORMS": "", "CUDA_VISIBLE_DEVICES": ""})
+    fast = egraph_xla.jit(recurrent, strict=True)
+    assert_close(fast(*RECURRENT), jax.jit(recurrent)(*RECURRENT), 1e-2)
+    assert (fast.reports[0].tuning["measured"], fast.reports[0].warnings) == (True, [])
+
+
+def test_a_callback_runs_once():
+    seen = []
+
+    def logged(*args):
+        jax.debug.callback(seen.append, (result := recurrent(*args))[0].sum())
+        return result
+
+    jax.block_until_ready((fast := egraph_xla.jit(logged, strict=True))(*RECURRENT))
+    jax.effects_barrier()
+    assert (len(seen), fast.reports[0].tuning["measured"]) == (1, True)
+
+
+def test_a_profile_finds_the_lines_of_the_kernels():
+    text = str(egraph_xla.explain(recurrent, *RECURRENT, profile=True, tune=False))
+    assert "test_gpu.py:" in text
+    assert "measured" in text.lower()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_loops_keep_their_values(seed):
+    with jax.default_matmul_precision("highest"):
+        check_random_program(seed, "gpu", "gpu")

@@ -15,7 +15,7 @@ from egraph_xla.jitting.calls import Call
 from egraph_xla.mlir.program import Program
 from egraph_xla.pipeline import optimize_program
 from egraph_xla.readers.arguments import check_arguments
-from egraph_xla.readers.program import Source, load
+from egraph_xla.readers.program import Source, load, target_of
 from egraph_xla.report import Report
 from egraph_xla.search.settings import PathLike, make_settings
 from egraph_xla.system.progress import progress_bar, show_step
@@ -92,8 +92,9 @@ def bench(
         raise ValueError("rounds and seconds must be positive")
     if args and not callable(source):
         raise TypeError("only a function takes arguments; give those of a program as inputs=[...]")
-    call = Call.of(source, args, options, _OPTIONS) if callable(source) else Call((), {}, {"target": "cpu"} | options)
+    call = Call.of(source, args, options, _OPTIONS) if callable(source) else Call((), {}, options)
     strict = call.options.pop("strict", False)
+    call.options["target"] = target_of(source, call.options.get("target"))
 
     def program_of(given: Source | Callable[..., Any]) -> Program:
         return call.program(given) if callable(given) else load(given)
@@ -127,7 +128,8 @@ def _measure(m: Measurement, session: Session, other: Program, rounds: int, seco
     m.compile_seconds_before, m.peak_bytes_before, _ = session.compile("input")
     m.compile_seconds_after, m.peak_bytes_after, _ = session.compile("other")
     before, after = session.check("input"), session.check("other")
-    m.float64_error_before, (m.error, m.float64_error_after, _) = before.error_against_float64, after
+    m.float64_error_before, m.float64_error_after = before.error_against_float64, after.error_against_float64
+    m.error = after.error
     times, other_times, times_again = session.race(["input", "other", "input"], rounds, seconds)
     m.seconds_before, m.seconds_after = median(times), median(other_times)
     m.speedup, m.speedup_low, m.speedup_high = ratio(times, other_times)

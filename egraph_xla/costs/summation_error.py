@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from egraph_xla.ir.dtypes import DTYPES, float_info, is_inexact
-from egraph_xla.ir.graph import Graph
+from egraph_xla.ir.graph import OPAQUE, Graph
 from egraph_xla.ir.types import TensorType
 from egraph_xla.ops import OPS, Trait, ops_with
 
 _CONTRACTIONS, _ACCUMULATING = ops_with(Trait.CONTRACTION), ops_with(Trait.ACCUMULATES)
-_TF32_ROUNDING = 2.0**-11
+TF32_ROUNDING = 2.0**-11
+_UNREAD_PRODUCTS = ("stablehlo.dot_general", "stablehlo.dot", "stablehlo.convolution", "chlo.ragged_dot")
 _OF_MATRICES = ("matrices", "loop", "convolution")  # a GPU runs a product with a vector in full precision
 
 
@@ -30,6 +31,17 @@ def asks_for_precision(graph: Graph) -> bool:
     return any(node.op in _CONTRACTIONS and node.attrs[-1] != "DEFAULT" for node in graph.nodes)
 
 
+def results_in_tf32(graph: Graph) -> list[bool]:
+    """Whether each passes through a product that a GPU may run in TF32. The results of a loop go together."""
+    found: list[bool] = []
+    for node in graph.nodes:
+        is_product = node.op in _CONTRACTIONS and node.attrs[-1] != "HIGHEST"
+        is_product |= node.op == OPAQUE and node.attrs[1].name in _UNREAD_PRODUCTS
+        is_single = any(graph.nodes[arg].type.dtype in ("f32", "c64") for arg in node.args)
+        found.append((is_product and is_single) or any(found[arg] for arg in node.args))
+    return [found[result] for result in graph.results]
+
+
 def drift(
     op: str, operands: Sequence[TensorType], attrs: tuple[Any, ...], target: str, keeps_precision: bool
 ) -> Drift | None:
@@ -44,4 +56,4 @@ def drift(
         return None
     in_tf32 = target == "gpu" and dtype in ("f32", "c64") and precision != "HIGHEST" and found.kernel in _OF_MATRICES
     accumulator = "f32" if op in _CONTRACTIONS and DTYPES[dtype].bits < 32 else dtype
-    return Drift(found.kernel, found.chain * rounding(accumulator), _TF32_ROUNDING * in_tf32)
+    return Drift(found.kernel, found.chain * rounding(accumulator), TF32_ROUNDING * in_tf32)

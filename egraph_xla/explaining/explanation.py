@@ -16,7 +16,7 @@ from egraph_xla.language.printing import show_graph
 from egraph_xla.mlir.program import Program
 from egraph_xla.pipeline import optimize_program
 from egraph_xla.readers.arguments import check_arguments
-from egraph_xla.readers.program import Source, load
+from egraph_xla.readers.program import Source, load, target_of
 from egraph_xla.report import Report, summary
 from egraph_xla.search.settings import Settings, make_settings
 
@@ -90,6 +90,7 @@ def explain(source: Source | Callable[..., Any], /, *args: Any, **keywords: Any)
     _, *given = _SIGNATURE.bind(source, *(() if call else args), **options).arguments.items()
     options = dict(given)
     inputs, strict = options.pop("inputs", None), options.pop("strict", False)
+    options["target"] = target_of(source, options.get("target"))
     settings = make_settings(**options)
     program = call.program(source) if call else load(source)  # type: ignore[arg-type]
     return Explanation(program, settings, check_arguments(program, inputs), strict, profile)

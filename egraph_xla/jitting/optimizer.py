@@ -8,12 +8,10 @@ from typing import Any
 from egraph_xla.errors import OptimizationError
 from egraph_xla.ir.types import Array
 from egraph_xla.mlir.program import Program
-from egraph_xla.options import TARGETS
+from egraph_xla.options import TARGET_OF_PLATFORM, TARGETS
 from egraph_xla.report import Report
 from egraph_xla.search.settings import Settings, make_settings
 from egraph_xla.system import cache
-
-TARGET_OF_PLATFORM = {"cpu": "cpu", "cuda": "gpu", "rocm": "gpu", "gpu": "gpu"}
 
 
 def reusable(options: dict[str, Any]) -> dict[str, Any]:

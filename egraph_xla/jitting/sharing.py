@@ -26,6 +26,43 @@ def optimize_once(
     program: Program, settings: Settings, inputs: Sequence[Array] | None, strict: bool
 ) -> tuple[Any, Report]:
     """The optimized module, in the context of `program`, and the report."""
+    addresses = _partitioner_addresses(program.module) if program.count("partitions") > 1 else []
+    numbers = [str(at) for at in range(len(addresses))]
+    _rename_partitioners(program.module, dict(zip(addresses, numbers, strict=True)))
+    try:
+        module, report = _optimized(program, settings, inputs, strict)
+    finally:
+        _rename_partitioners(program.module, dict(zip(numbers, addresses, strict=True)))
+    _rename_partitioners(module, dict(zip(numbers, addresses, strict=True)))
+    return module, report
+
+
+def _partitioners(module: Any) -> list[Any]:
+    """The calls of `custom_partitioning`. Each holds an address in this process, which no other can share."""
+    calls = []
+
+    def visit(op: Any) -> Any:
+        if op.name == "stablehlo.custom_call" and op.attributes["call_target_name"].value == "CustomSPMDPartitioning":
+            calls.append(op)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return calls
+
+
+def _partitioner_addresses(module: Any) -> list[str]:
+    return list(dict.fromkeys(call.attributes["backend_config"].value for call in _partitioners(module)))
+
+
+def _rename_partitioners(module: Any, names: dict[str, str]) -> None:
+    for call in _partitioners(module) if names else ():
+        name = call.attributes["backend_config"].value
+        call.attributes["backend_config"] = ir.StringAttr.get(names.get(name, name), module.context)
+
+
+def _optimized(
+    program: Program, settings: Settings, inputs: Sequence[Array] | None, strict: bool
+) -> tuple[Any, Report]:
     started, source = time.monotonic(), cache.Digest()
     program.module.operation.write_bytecode(file=source)
     key = key_of(source.hash.digest(), settings, program.name, program.has_all_shardings, *_known(program))
@@ -60,6 +97,7 @@ def _agreed(client: Any, program: Program, settings: Settings, own: bytes) -> by
     program.module.operation.print(file=text, binary=True, assume_verified=True)
     key = "egraph_xla/" + cache.digest(
         text.hash.digest(),
+        settings.target,
         settings.numerics,
         settings.disable,
         settings.enable,

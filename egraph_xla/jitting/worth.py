@@ -2,8 +2,8 @@
 
 from egraph_xla.costs.constants import built_in_constants
 from egraph_xla.costs.model import CostModel
-from egraph_xla.jitting.optimizer import TARGET_OF_PLATFORM
 from egraph_xla.mlir.program import Program
+from egraph_xla.options import TARGET_OF_PLATFORM
 from egraph_xla.readers.function import read_function
 
 # In predicted nanoseconds. An eager operation is seldom repeated as often as a jitted step, and seldom gains.

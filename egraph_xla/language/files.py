@@ -12,10 +12,11 @@ from egraph_xla.language.queries import Query, is_pattern
 from egraph_xla.language.rules import RESULT, Action, Example, Relation, Rule, op_of
 from egraph_xla.language.schedule import EXPLORE, EXTRACTED, NORMALISE, schedule
 from egraph_xla.language.syntax import Form, Problem, Statement, Symbol, form, parse, show
+from egraph_xla.options import TARGETS
 
 _EXAMPLE = re.compile(r"(fires|skips):\s*(.*)")
 _FLAGS = (":subsume", ":force", ":everywhere", ":try")
-_RULE_OPTIONS = (*_FLAGS, ":name", ":ruleset", ":fan-out", ":group", ":worth", ":check", ":prior")
+_RULE_OPTIONS = (*_FLAGS, ":name", ":ruleset", ":fan-out", ":group", ":worth", ":check", ":prior", ":target")
 _ROOT = Symbol(" root")
 
 
@@ -134,6 +135,7 @@ class RuleFile:
                 is_everywhere=":everywhere" in options,
                 is_tried=":try" in options,
                 prior=_prior(options, line),
+                targets=_targets(options, line),
             )
         )
 
@@ -163,6 +165,12 @@ def _prior(options: dict[str, Any], line: int) -> float:
     if timed and (clash := next((own for own in (":subsume", ":force") if own in options), None)):
         raise Problem(line, f"a rule with `{timed}` may lose its timing, so it cannot have `{clash}`")
     return prior if timed else 1.0
+
+
+def _targets(options: dict[str, Any], line: int) -> tuple[str, ...]:
+    if options.get(":target", TARGETS[0]) not in TARGETS:
+        raise Problem(line, f"`:target` takes {' or '.join(TARGETS)}")
+    return (str(options[":target"]),) if ":target" in options else TARGETS
 
 
 def _comments(statement: Statement) -> list[tuple[int, str]]:

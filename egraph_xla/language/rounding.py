@@ -20,7 +20,8 @@ from egraph_xla.ops import OPS, Trait, ops_with
 
 _MOVING = ops_with(Trait.PICKS) | {"Concatenate", "Pad", "Select", "Negate"}
 _SOLVES = ("LuSolve", "TriangularSolve")
-_ROUNDING = ("Add", "Subtract", "Multiply", "Divide", "Reduce", "ScatterAdd", "DotGeneral", *_SOLVES)
+_SCATTERS = ("ScatterAdd", "Scatter")
+_ROUNDING = ("Add", "Subtract", "Multiply", "Divide", "Reduce", *_SCATTERS, "DotGeneral", *_SOLVES)
 # f64 has 29 bits more than f32. By chance, one ordinary result in this many is that much smaller than its size.
 _SPARE_IN_F64 = 2.0**28
 # f64 has nothing wider. A whole result may lose this factor, and a part of it what chance gives once in so many calls.
@@ -41,8 +42,8 @@ def can_follow(term: Term) -> bool:
     if term.op == "Convert":
         source, target = (DTYPES[own.type.dtype].kind for own in (term.args[0], term))
         return source == target or not is_inexact(term.args[0].type.dtype)
-    if term.op == "Reduce":
-        return bool(term.attrs[0] == "Add")
+    if term.op in ("Reduce", "Scatter"):
+        return "Add" in term.attrs
     return not term.args or term.op in _MOVING or term.op in _ROUNDING
 
 
@@ -155,7 +156,7 @@ class _Step:
         term, sizes = self._term, [*self._sizes]
         if term.op == "Reduce":
             at, axes = 0, tuple(sorted(term.attrs[1]))
-        elif term.op == "ScatterAdd":
+        elif term.op in _SCATTERS:
             _, indices, updates = einsum.parse(term.attrs[0])
             at, axes = 2, einsum.positions(einsum.among(updates, indices), updates)
         elif term.op == "DotGeneral":

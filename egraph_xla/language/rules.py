@@ -10,6 +10,7 @@ from egraph_xla.language.schedule import EXPAND, EXTRACTED
 from egraph_xla.language.syntax import Form
 from egraph_xla.language.terms import VIEWS
 from egraph_xla.ops import OPS
+from egraph_xla.options import TARGETS
 
 RESULT = "result"  # in a `:check`, the right side
 
@@ -79,6 +80,7 @@ class Rule:
     is_everywhere: bool = False  # if a program uses it at all, it does so wherever it matches
     is_tried: bool = False  # its form is timed even where the cost model dislikes it
     prior: float = 1.0  # the chance that a program is no slower with its form
+    targets: tuple[str, ...] = TARGETS  # the devices that it serves
 
     @property
     def where(self) -> str:

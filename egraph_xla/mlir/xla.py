@@ -184,6 +184,11 @@ def constants_of(lowered: Any) -> Sequence[Any]:
     return constants
 
 
+def platforms_of(lowered: Any) -> Sequence[str]:
+    platforms: Sequence[str] = lowered._lowering._platforms
+    return platforms
+
+
 def lower_for_inspection(traced: Any, platform: str) -> Any:
     """As JAX alone would. An empty override tells the hook so, and keeps the result apart in JAX's caches."""
     parameters = _mlir().LoweringParameters(override_lowering_rules=())

@@ -60,6 +60,14 @@ def load(source: Source) -> Program:
     return _parse(name, bytecode, signature=signature, arguments=arguments, warnings=warnings)
 
 
+def target_of(source: object, given: str | None = None) -> str:
+    """Unless one is `given`, what the source was lowered for. A GPU's output holds nothing private to a CPU."""
+    if given is not None or not isinstance(source, jax.stages.Lowered | jax.export.Exported):
+        return "cpu" if given is None else given
+    platforms = source.platforms if isinstance(source, jax.export.Exported) else xla.platforms_of(source)
+    return "cpu" if set(platforms) == {"cpu"} else "gpu"
+
+
 def _content(source: Source) -> tuple[str, bytes]:
     if isinstance(source, jax.export.Exported):
         return source.fun_name, source.mlir_module().encode()

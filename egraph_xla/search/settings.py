@@ -31,7 +31,8 @@ class Settings(NamedTuple):
 
     def rules(self) -> list[Rule]:
         least_prior = 0.0 if self.measures else TRUSTED_PRIOR
-        return library.select(self.numerics, self.rule_texts, self.disable, self.enable, NAMES, least_prior)
+        named = self.disable, self.enable, NAMES
+        return library.select(self.numerics, self.rule_texts, *named, least_prior, self.target)
 
 
 def as_paths(paths: PathLike | Iterable[PathLike] | None) -> list[Path]:

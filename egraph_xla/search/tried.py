@@ -23,14 +23,14 @@ def transforms_for(settings: Settings) -> list[Transform]:
             rule.summary,
             partial(_apply, rule, [own for own in rules if own.path == rule.path and not own.is_tried]),
             rule.prior,
-            needs_a_cpu=not rule.layer,
+            targets=rule.targets,
             is_foreign=bool(rule.layer),
         )
         for rule in rules
         if rule.is_tried
     ]
     selected = catalogue.selected(settings.disable, settings.enable, tried)
-    return [own for own in selected if settings.target == "cpu" or not own.needs_a_cpu]
+    return [own for own in selected if settings.target in own.targets]
 
 
 def _extracted_rules(settings: Settings) -> list[Rule]:

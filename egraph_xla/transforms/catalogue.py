@@ -4,11 +4,22 @@ import fnmatch
 from collections.abc import Iterable
 
 from egraph_xla.language.library import RESTRUCTURINGS
-from egraph_xla.transforms import fission, interchange, kernels, layout, lockstep, packing, storing, tiling, unrolling
+from egraph_xla.transforms import (
+    fission,
+    hashes,
+    interchange,
+    kernels,
+    layout,
+    lockstep,
+    packing,
+    storing,
+    tiling,
+    unrolling,
+)
 from egraph_xla.transforms.transform import Transform
 
 BEFORE_RULES = (
-    unrolling.HASH_ROUNDS,
+    hashes.HASH_ROUNDS,
     lockstep.SHARED_COUNTERS,
     packing.PACKED_CARRIES,
     fission.BEFORE_LOOP,
@@ -22,6 +33,8 @@ AFTER_RULES = (
     storing.REPEATED_WORK,
     interchange.LONG_ROWS,
     kernels.ONE_KERNEL,
+    unrolling.COUNTED_LOOPS,
+    unrolling.OPEN_LOOPS,
 )
 TRANSFORMS = (*BEFORE_RULES, *AFTER_RULES)
 NAMES = (RESTRUCTURINGS, *(own.name for own in TRANSFORMS))

@@ -4,11 +4,9 @@ Work goes before the loop if it depends on no carry, and after it if no carry de
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import cache, lru_cache, partial
-from typing import NamedTuple
 
 from egraph_xla.costs.fusion import peaks_of
 from egraph_xla.costs.loops import Form, Prices
@@ -16,15 +14,16 @@ from egraph_xla.ir.dtypes import is_integer
 from egraph_xla.ir.graph import PARAMETER, ROOT, STRUCTURAL, Graph, Node
 from egraph_xla.ops import Trait, ops_with
 from egraph_xla.ops.batching import FIRST
+from egraph_xla.options import TARGETS
 from egraph_xla.transforms.accumulators import Accumulator, final_value
 from egraph_xla.transforms.batching import Batcher
 from egraph_xla.transforms.cuts import MOVES, STAYS, Cut
 from egraph_xla.transforms.editor import Editor
 from egraph_xla.transforms.loops import Loop, Replacement, with_loops_changed
-from egraph_xla.transforms.steps import Steps
+from egraph_xla.transforms.steps import MOST_TRIPS, Stack, Steps
 from egraph_xla.transforms.transform import RARELY_LOSES, Context, Transform
 
-_FEWEST_TRIPS, _MOST_TRIPS = 4, 1 << 22
+_FEWEST_TRIPS = 4
 _STACK_BYTES, _STACK_SHARE = 12 << 20, 0.1  # that a loop may add before it, and again after it
 _LEAST_SHARE = 0.04  # of a loop's predicted time, that a change must save
 _VIEWS, _LAYOUTS = ops_with(Trait.VIEW), ops_with(Trait.LAYOUT)
@@ -32,20 +31,12 @@ _PRODUCTS = ("DotGeneral", "Multiply", "Reduce")
 _PRICES_OF_A_BYTE = (2, 8, 32, 128)  # times that of writing it; each is tried until the stacks fit
 
 
-class _Stack(NamedTuple):
-    """A carry that only collects one value of each step."""
-
-    value: int
-    axis: int
-    falls: bool
-
-
 def _split(is_before: bool, graph: Graph, context: Context) -> Graph | None:
     """Outside `exact`, sums of products that a loop accumulates leave it too."""
     budget = cache(lambda: _STACK_BYTES + _STACK_SHARE * peaks_of(graph).in_order)
 
     def change(loop: Loop) -> Replacement | None:
-        if not _FEWEST_TRIPS <= (trips := loop.trips() or 0) <= _MOST_TRIPS:
+        if not _FEWEST_TRIPS <= (trips := loop.trips() or 0) <= MOST_TRIPS:
             return None
         fission = _Fission(Steps(loop, trips), context.prices, budget())
         return fission.hoisted() if is_before else fission.sunk(regroups=context.numerics != "exact")
@@ -59,7 +50,7 @@ BEFORE_LOOP = Transform(
     partial(_split, True),
     RARELY_LOSES,
     least_saving=0.15,
-    needs_a_cpu=False,
+    targets=TARGETS,
 )
 AFTER_LOOP = replace(
     BEFORE_LOOP,
@@ -82,12 +73,7 @@ class _Fission:
     def __init__(self, steps: Steps, prices: Prices, budget: float) -> None:
         self._steps, self._prices, self._budget = steps, prices, budget
         self._loop, self._editor, self._nodes = steps.loop, steps.editor, steps.editor.nodes
-        self._users: dict[int, list[Hashable]] = defaultdict(list)
-        for index in self._loop.inside():
-            for arg in self._nodes[index].args:
-                self._users[arg].append(index)
-        for root in (*self._loop.updates, *self._loop.effects):
-            self._users[root].append(STAYS)
+        self._users = steps.users
         self._total = sum(map(self._cost_in_loop, steps.body))
 
     def _form(self, index: int) -> Form:
@@ -139,20 +125,6 @@ class _Fission:
                 return loop.substituted(rows).closed(loop.used)
         return None
 
-    def _is_only_updated(self, position: int) -> bool:
-        loop = self._loop
-        is_read = len(self._users[loop.carry(position)]) != 1 or self._users[loop.carry(position, loop.test_scope)]
-        return position in loop.used and not is_read and self._users[loop.updates[position]] == [STAYS]
-
-    def _as_stack(self, position: int) -> _Stack | None:
-        node = self._nodes[self._loop.updates[position]]
-        if node.op != "DynamicUpdateSlice" or node.args[0] != self._loop.carry(position):
-            return None
-        (axis,), (_, value, start) = node.attrs, node.args
-        lengths = node.type.shape[axis], self._editor.type_of(value).shape[axis]
-        rows = self._steps.first_row(start, lengths[0]) if lengths == (self._steps.trips, 1) else None
-        return _Stack(value, axis, rows[1]) if rows else None
-
     def _as_sum(self, position: int, regroups: bool) -> list[int] | None:
         """The additions from a carry to its update, if all that they add may be regrouped."""
         chain, index = [], self._loop.carry(position)
@@ -183,8 +155,8 @@ class _Fission:
 
     def sunk(self, regroups: bool) -> Replacement | None:
         steps, loop, prices = self._steps, self._loop, self._prices
-        outputs = [at for at in range(len(loop.starts)) if self._is_only_updated(at)]
-        stacks = {at: stack for at in outputs if (stack := self._as_stack(at))}
+        outputs = [at for at in range(len(loop.starts)) if steps.is_only_updated(at)]
+        stacks = steps.collected()
         sums = {at: chain for at in outputs if (chain := self._as_sum(at, regroups))}
         if not stacks and not sums:
             return None
@@ -230,7 +202,7 @@ class _Fission:
                 return self._with_work_after(kept, stacks, leaving)
         return None
 
-    def _with_work_after(self, kept: list[int], stacks: dict[int, _Stack], sums: dict[int, list[int]]) -> Replacement:
+    def _with_work_after(self, kept: list[int], stacks: dict[int, Stack], sums: dict[int, list[int]]) -> Replacement:
         steps, editor, first = self._steps, self._editor, self._loop
         loop, row = steps.with_row()
         places = {index: len(loop.starts) + at for at, index in enumerate(kept)}

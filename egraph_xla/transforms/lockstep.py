@@ -10,6 +10,7 @@ from egraph_xla.ir.dtypes import integer_range, is_inexact, is_integer
 from egraph_xla.ir.graph import STRUCTURAL, Node
 from egraph_xla.ops import OPS
 from egraph_xla.ops.gathers import indexed_axis
+from egraph_xla.options import TARGETS
 from egraph_xla.transforms.batching import unbatch
 from egraph_xla.transforms.loops import Loop, Replacement, with_loops_changed
 from egraph_xla.transforms.transform import RARELY_LOSES, Transform
@@ -31,7 +32,7 @@ SHARED_COUNTERS = Transform(
     lambda graph, context: with_loops_changed(graph, context.sites, lambda loop: _Lockstep(loop).shared()),
     RARELY_LOSES,
     least_saving=-0.05,  # The model overprices its scalar ops. A larger loss is work that is now done twice.
-    needs_a_cpu=False,
+    targets=TARGETS,
 )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from egraph_xla.ir.graph import STRUCTURAL
 from egraph_xla.ops import OPS, Trait, ops_with
 from egraph_xla.ops.batching import LAST
+from egraph_xla.options import TARGETS
 from egraph_xla.transforms.batching import Batcher, can_batch
 from egraph_xla.transforms.editor import Editor
 from egraph_xla.transforms.loops import Loop, Replacement, with_loops_changed
@@ -27,7 +28,7 @@ PACKED_CARRIES = Transform(
     "Join the small carries that a loop updates alike into one array.",
     lambda graph, context: with_loops_changed(graph, context.sites, _pack),
     RARELY_LOSES,
-    needs_a_cpu=False,
+    targets=TARGETS,
 )
 
 

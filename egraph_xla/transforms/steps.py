@@ -1,6 +1,8 @@
 """The values of a counted loop's body for all steps at once, with a row for each step."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,9 +11,19 @@ from egraph_xla.ir.types import Array, TensorType
 from egraph_xla.ops import Trait, evaluate, ops_with
 from egraph_xla.ops.batching import FIRST
 from egraph_xla.transforms.batching import Batcher, can_batch
+from egraph_xla.transforms.cuts import STAYS
 from egraph_xla.transforms.loops import Loop
 
+MOST_TRIPS = 1 << 22  # each step's indices are computed
 _ELEMENTWISE, _VIEWS = ops_with(Trait.ELEMENTWISE), ops_with(Trait.VIEW)
+
+
+class Stack(NamedTuple):
+    """A carry that only collects one value of each step."""
+
+    value: int
+    axis: int
+    falls: bool
 
 
 class Steps:
@@ -20,6 +32,12 @@ class Steps:
     def __init__(self, loop: Loop, trips: int) -> None:
         self.loop, self.trips, self.editor = loop, trips, loop.editor
         self.body = [index for index in loop.inside() if self.editor.scope_of[index] == loop.body_scope]
+        self.users: dict[int, list[Hashable]] = defaultdict(list)
+        for index in loop.inside():
+            for arg in self.editor.nodes[index].args:
+                self.users[arg].append(index)
+        for root in (loop.test, *loop.updates, *loop.effects):
+            self.users[root].append(STAYS)
         self._counters = {loop.carry(at): own for at in range(len(loop.starts)) if (own := loop.counter(at))}
         self._indices = self._indices_by_step()
         nodes, rows = self.editor.nodes, np.arange(trips)
@@ -68,6 +86,25 @@ class Steps:
             if np.array_equal(places[:: -1 if falls else 1], lowest + np.arange(self.trips)):
                 return lowest, falls
         return None
+
+    def is_only_updated(self, position: int) -> bool:
+        loop = self.loop
+        is_read = len(self.users[loop.carry(position)]) != 1 or self.users[loop.carry(position, loop.test_scope)]
+        return position in loop.used and not is_read and self.users[loop.updates[position]] == [STAYS]
+
+    def collected(self) -> dict[int, Stack]:
+        """The carries that are stacks, by position."""
+        outputs = filter(self.is_only_updated, range(len(self.loop.starts)))
+        return {at: stack for at in outputs if (stack := self._as_stack(at))}
+
+    def _as_stack(self, position: int) -> Stack | None:
+        node = self.editor.nodes[self.loop.updates[position]]
+        if node.op != "DynamicUpdateSlice" or node.args[0] != self.loop.carry(position):
+            return None
+        (axis,), (_, value, start) = node.attrs, node.args
+        lengths = node.type.shape[axis], self.editor.type_of(value).shape[axis]
+        rows = self.first_row(start, lengths[0]) if lengths == (self.trips, 1) else None
+        return Stack(value, axis, rows[1]) if rows else None
 
     def varies(self, index: int) -> list[bool]:
         return [self.loop.is_inside(arg) for arg in self.editor.nodes[index].args]

@@ -32,7 +32,7 @@ class Transform:
     apply: Callable[[Graph, Context], Graph | None]
     prior: float = OFTEN_LOSES  # the chance that a program is no slower with it
     least_saving: float = -math.inf  # of the predicted time; below this share, it often loses whatever its prior
-    needs_a_cpu: bool = True
+    targets: tuple[str, ...] = ("cpu",)
     makes_room_for_rules: bool = False  # they search its result again
     starts_as_written: bool = False  # it conflicts with the rewrites of its region
     obstacles: Callable[[Graph], set[int]] = lambda _: set()  # nodes that alone keep it from applying,

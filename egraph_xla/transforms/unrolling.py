@@ -1,111 +1,99 @@
-"""Writes out the rounds of a hash, such as JAX's Threefry, so that they run as one kernel."""
+"""Runs several steps of a loop in each trip. A GPU's host starts every trip, and XLA fuses nothing across trips."""
 
-import heapq
+from collections.abc import Sequence
+from dataclasses import replace
 
-from egraph_xla.ir.dtypes import is_inexact
-from egraph_xla.ir.graph import PARAMETER, Graph, Node
-from egraph_xla.ops import Trait, ops_with
-from egraph_xla.transforms.editor import Editor
+from egraph_xla.ir.graph import OPAQUE, RESULT, Graph
 from egraph_xla.transforms.loops import Loop, Replacement, with_loops_changed
-from egraph_xla.transforms.transform import RARELY_LOSES, Context, Transform
+from egraph_xla.transforms.steps import MOST_TRIPS, Steps
+from egraph_xla.transforms.transform import Context, Transform
 
-_MOST_OPS = 600  # before constants are folded
-_EACH_ELEMENT = ops_with(Trait.ELEMENTWISE) | {"BitcastConvert"}
-_FUSING = _EACH_ELEMENT | ops_with(Trait.VIEW) | {"Concatenate"}
-_IN_PLACE = (PARAMETER, "BroadcastInDim", "Reshape", "Materialize")
-_LARGEST_TABLE = 4  # elements, as of the rotations
-_LONGEST_JOIN = 16  # ops
+_MOST_OPS, _MOST_STEPS = 1200, 16  # in one trip; XLA's compile time grows with both
+_STEPS_BETWEEN_TESTS = 4  # all but one may be wasted
 
 
 def _unrolled(graph: Graph, context: Context) -> Graph | None:
-    found = with_loops_changed(graph, context.sites, _unroll)
-    return _with_stores_at_joins(found) if found else None
+    return with_loops_changed(graph, context.sites, _unroll)
 
 
-HASH_ROUNDS = Transform(
-    "unroll-hash-rounds",
-    "Write out the rounds of a hash, such as the one behind random numbers, as one kernel.",
+def _tested_less_often(graph: Graph, context: Context) -> Graph | None:
+    return with_loops_changed(graph, context.sites, _test_less_often)
+
+
+COUNTED_LOOPS = Transform(
+    "unroll-loops",
+    "Run several steps of a counted loop in each trip, and write what they collect as one block.",
     _unrolled,
-    RARELY_LOSES,
-    needs_a_cpu=False,
+    targets=("gpu",),
+)
+OPEN_LOOPS = Transform(
+    "test-less-often",
+    "Run several steps of a `while` between the tests that the host waits for, and drop those past its end.",
+    _tested_less_often,
+    targets=("gpu",),
 )
 
 
+def _steps_that_fit(loop: Loop) -> int:
+    nodes = [loop.editor.nodes[index] for index in loop.inside()]
+    has_regions = any(node.op == OPAQUE and node.attrs[1].regions for node in nodes)
+    return 0 if loop.effects or has_regions else min(_MOST_STEPS, _MOST_OPS // max(1, len(nodes)))
+
+
 def _unroll(loop: Loop) -> Replacement | None:
-    editor, trips, body = loop.editor, loop.trips(), loop.inside(loop.updates)
-    nodes = [editor.nodes[index] for index in body]
-    if trips is None or trips * len(body) > _MOST_OPS or loop.effects:
+    trips = loop.trips() or 0
+    if (most := min(trips, _steps_that_fit(loop))) < 2 or trips > MOST_TRIPS:
         return None
-    if not all(map(_belongs_in_a_hash, nodes)):
-        return None
-    values = _with_keys_stored(editor, loop.starts)
-    for _ in range(trips):
-        new = editor.substituted(body, {loop.carry(at): value for at, value in enumerate(values)})
+    count, steps = min(range(most, most // 2, -1), key=lambda own: trips % own), Steps(loop, trips)
+    first = _after_steps(steps, loop.starts, trips % count, loop.outer)
+    updates = _after_steps(steps, [loop.carry(at) for at in range(len(loop.starts))], count, loop.body_scope)
+    return _with_fewer_trips(replace(loop, starts=tuple(first)).with_updates(updates), count)
+
+
+def _after_steps(steps: Steps, starts: Sequence[int], count: int, scope: int) -> list[int]:
+    loop, editor, values, copies = steps.loop, steps.editor, list(starts), list[dict[int, int]]()
+    for _ in range(count):
+        copies.append(new := _copied(loop, loop.body_scope, loop.updates, values, scope))
         values = [new.get(update, update) for update in loop.updates]
-    # XLA would repeat all the rounds in each fusion that reads them.
-    editor.origin = loop.origin
-    return Replacement({at: _stored(editor, values[at]) for at in loop.used})
+    for at, (row, axis, falls) in steps.collected().items() if count > 1 else ():
+        update = editor.nodes[loop.updates[at]]
+        lowest, *others = copies if falls == steps.is_reversed else reversed(copies)
+        block, editor.origin = lowest.get(row, row), update.origin
+        for new in others:
+            block = editor.make("Concatenate", [block, new.get(row, row)], axis)
+        values[at] = editor.make(update.op, [starts[at], block, lowest[update.args[2]]], axis)
+    return values
 
 
-def _with_keys_stored(editor: Editor, starts: tuple[int, ...]) -> list[int]:
-    """The words of a batch of keys are interleaved, and a kernel that slices them apart gets no vector code."""
-    cone = editor.cone(starts, lambda index: editor.nodes[index].op in _FUSING)
-    words = [at for at in cone if editor.nodes[at].op == "Slice" and editor.type_of(at).size > _LARGEST_TABLE]
-    new = editor.substituted(cone, {word: _stored(editor, word) for word in words})
-    return [new.get(start, start) for start in starts]
-
-
-def _belongs_in_a_hash(node: Node) -> bool:
-    """Rounds that read their neighbours, as a stencil's do, would be repeated for each neighbour."""
-    is_table = node.op in _FUSING and node.type.size <= _LARGEST_TABLE
-    return not is_inexact(node.type.dtype) and (is_table or node.op in (*_EACH_ELEMENT, *_IN_PLACE))
-
-
-def _stored(editor: Editor, index: int) -> int:
-    return index if editor.nodes[index].op in ("Constant", PARAMETER) else editor.make("Materialize", [index])
-
-
-def _with_stores_at_joins(graph: Graph) -> Graph:
-    """A kernel has one result. So where two stored words are only combined, the combination is stored instead."""
-    users: list[list[int]] = [[] for _ in graph.nodes]
-    words: dict[int, list[int]] = {}
-    for index, node in enumerate(graph.nodes):
-        for arg in node.args:
-            users[arg].append(index)
-        if node.op == "Materialize" and not is_inexact(node.type.dtype):
-            words.setdefault(node.origin, []).append(index)
-    scopes, roots = graph.node_scopes(), set(graph.roots)
-
-    def end_of_chain(index: int) -> int:
-        """What is made of the bits alone, such as a uniform number or a mask, needs no kernel of its own."""
-        while len(own := set(users[index])) == 1 and index not in roots:
-            node = graph.nodes[user := own.pop()]
-            others = {graph.nodes[arg].op for arg in node.args if arg != index}
-            is_alone = node.op in _EACH_ELEMENT and others <= {"Constant", "BroadcastInDim"}
-            if not is_alone or scopes[user] != scopes[index]:
-                break
-            index = user
-        return index
-
-    def join_of(own: list[int]) -> int | None:
-        frontier, size = sorted(own), graph.nodes[own[0]].type.size * len(own)
-        for _ in range(_LONGEST_JOIN):
-            index = heapq.heappop(frontier)
-            if not frontier:
-                return end_of_chain(index)
-            for user in users[index]:
-                node = graph.nodes[user]
-                if node.op not in _FUSING or node.type.size > size or scopes[user] != scopes[index] or index in roots:
-                    return None
-                if user not in frontier:
-                    heapq.heappush(frontier, user)
+def _test_less_often(loop: Loop) -> Replacement | None:
+    """A step past the end sees values that the loop never gave its body, so an unknown op rules it out."""
+    editor, count = loop.editor, min(_STEPS_BETWEEN_TESTS, _steps_that_fit(loop))
+    is_open = editor.scopes[loop.body_scope].depends_on_data
+    if count < 2 or not is_open or any(editor.nodes[index].op == OPAQUE for index in loop.inside()):
         return None
+    values = list(loop.updates)
+    for _ in range(count - 1):
+        goes_on = _copied(loop, loop.test_scope, [loop.test], values, loop.body_scope).get(loop.test, loop.test)
+        new, editor.origin = _copied(loop, loop.body_scope, loop.updates, values, loop.body_scope), loop.origin
+        values = [
+            editor.make("Select", [editor.broadcast(goes_on, (), editor.type_of(old).shape), new.get(own, own), old])
+            for own, old in zip(loop.updates, values, strict=True)
+        ]
+    return _with_fewer_trips(loop.with_updates(values), count)
 
-    joins = {join: own for own in words.values() if len(own) > 1 and (join := join_of(own)) is not None}
-    dropped = {index for own in joins.values() for index in own}
-    editor, moved = Editor(graph.scopes), list[int]()
-    for index, node in enumerate(graph.nodes):
-        args, editor.origin = tuple(moved[arg] for arg in node.args), node.origin
-        copy = args[0] if index in dropped else editor.add(node._replace(args=args))
-        moved.append(editor.make("Materialize", [copy]) if index in joins and index not in roots else copy)
-    return editor.finished(graph, moved)
+
+def _copied(loop: Loop, region: int, roots: Sequence[int], values: Sequence[int], scope: int) -> dict[int, int]:
+    """What each node of a region becomes in `scope`, with these values for the carries."""
+    editor, new = loop.editor, {loop.carry(at, region): value for at, value in enumerate(values)}
+    for index in (own for own in loop.inside(roots) if own not in new):
+        node = editor.nodes[index]
+        node = node._replace(attrs=(scope, *node.attrs[1:])) if node.op in (OPAQUE, RESULT) else node
+        new[index] = editor.copy(node, [new.get(arg, arg) for arg in node.args])
+    return new
+
+
+def _with_fewer_trips(loop: Loop, factor: int) -> Replacement:
+    for number in (loop.test_scope, loop.body_scope):
+        scope = loop.editor.scopes[number]
+        loop.editor.scopes[number] = scope._replace(trips=max(1.0, scope.trips // factor))
+    return loop.closed(loop.used)

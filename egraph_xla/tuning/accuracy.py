@@ -7,10 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 from jax.extend.mlir import ir
 
+from egraph_xla.costs.summation_error import TF32_ROUNDING, results_in_tf32
 from egraph_xla.ir.dtypes import float_info, is_inexact, name_of
 from egraph_xla.ir.types import Array
 from egraph_xla.mlir import attributes, xla
+from egraph_xla.mlir.program import Program
 from egraph_xla.ops.values import widened
+from egraph_xla.readers.function import read_function
 
 _NARROW = r"(?<=[x<])(?:f32|f16|bf16)(?=>)"
 _NARROW_CONSTANT = re.compile(rf"dense<[^>]*> : tensor<[\dx]*(?:complex<)?{_NARROW}>>?")
@@ -52,13 +55,19 @@ def _norm_and_distance(want: Array, got: Array) -> tuple[float, float]:
     return float(np.linalg.norm(want[finite])), float(np.linalg.norm(want[finite] - got[finite]))
 
 
-def tolerance(module_text: str, target: str) -> float:
-    """How far two right programs can be apart, given the coarsest float that they compute in."""
+def tolerances(module_text: str, target: str) -> list[float]:
+    """How far each result of two right programs can be apart, given the coarsest float that they compute it in."""
     present = [name for name in ("bf16", "f16", "f32", "f64") if re.search(rf"[x<]{name}>", module_text)]
     epsilon = max((float(float_info(name).eps) for name in present), default=0.0)
-    # On a GPU an f32 dot of default precision runs in TF32.
-    epsilon = max(epsilon, 2.0**-10) if target == "gpu" and "f32" in present else epsilon
-    return min(0.1, math.sqrt(epsilon))
+    with xla.make_context(), ir.Location.unknown():
+        program = Program("", ir.Module.parse(module_text))
+        count = len(program.entry.attributes["function_type"].value.results)
+        in_tf32 = results_in_tf32(read_function(program)[0]) if target == "gpu" else [False] * count
+    return [min(0.1, math.sqrt(max(epsilon, 2 * TF32_ROUNDING * own))) for own in in_tf32]
+
+
+def tolerance(module_text: str, target: str) -> float:
+    return max(tolerances(module_text, target), default=0.0)
 
 
 def float64_text(module_text: str) -> str:

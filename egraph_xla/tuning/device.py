@@ -8,24 +8,31 @@ import re
 import threading
 import time
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from egraph_xla.errors import Error, OptimizationError
+from egraph_xla.ir.graph import Graph
 from egraph_xla.lowering.runtime import device_for
 from egraph_xla.system.interrupts import POLL_SECONDS
 from egraph_xla.system.machine import cores
 from egraph_xla.system.pools import Pool
 from egraph_xla.system.worker import Worker, WorkerFailure
+from egraph_xla.tuning import gpus
 
 _PRELOAD = "egraph_xla.tuning.whole_worker"
 _FORGETTING_SECONDS = 2.0
 # The user's dumps should show the user's programs alone.
 _FLAGS = re.sub(r"--xla_dump\S*", "", os.environ.get("XLA_FLAGS", ""))
-# The user's own process may hold most of a GPU's memory already.
-_POOLS = {
-    "cpu": Pool(_PRELOAD, JAX_PLATFORMS="cpu", XLA_FLAGS=_FLAGS),
-    "gpu": Pool(_PRELOAD, JAX_PLATFORMS="", XLA_FLAGS=_FLAGS, XLA_PYTHON_CLIENT_PREALLOCATE="false"),
-}
+_ON_A_CPU = Pool(_PRELOAD, JAX_PLATFORMS="cpu", XLA_FLAGS=_FLAGS)
+_in_process = threading.Lock()  # the worker's functions hold one program at a time
+
+_T = TypeVar("_T")
+
+
+class _NoRoom(Exception):
+    """For a child on the GPU. It is no Error, so it passes the fallbacks of single measurements."""
 
 
 def describe(target: str) -> str:
@@ -51,8 +58,22 @@ class Device(contextlib.AbstractContextManager["Device"]):
         self.target, self.memory, self._on_step, self._deadline = target, memory, on_step, deadline
         self._borrowed = contextlib.ExitStack()
         self.failures: list[str] = []  # of calls that might well succeed another time
-        self._worker: Worker | None = None
+        self._worker: Worker | gpus.InProcess | None = None
         self._background: threading.Thread | None = None
+        self._may_move = False
+
+    def run(self, work: Callable[[], _T], graph: Graph) -> _T:
+        """If a GPU has no room for a child, `work` starts again in this process, unless `graph` might never end."""
+        self._may_move = not any(scope.depends_on_data for scope in graph.scopes)
+        with contextlib.suppress(_NoRoom):
+            return work()
+        self.wait()
+        if self._worker:
+            self._worker.stop()
+        self._borrowed.enter_context(_in_process)
+        self._borrowed.callback(import_module(_PRELOAD).forget)
+        self._worker = gpus.InProcess()
+        return work()
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self._deadline = -math.inf
@@ -63,25 +84,40 @@ class Device(contextlib.AbstractContextManager["Device"]):
             elif self._worker and self._worker.alive:
                 self._worker.call(f"{_PRELOAD}:forget", seconds=_FORGETTING_SECONDS)
 
-    def worker(self) -> Worker:
+    def worker(self) -> Worker | gpus.InProcess:
         """A new one if the last has died."""
         self.wait()
-        if time.monotonic() > self._deadline:
+        is_left_behind = isinstance(self._worker, gpus.InProcess) and not self._worker.alive
+        if time.monotonic() > self._deadline or is_left_behind:
             raise WorkerFailure("time limit")
-        if not (self._worker and self._worker.alive):
-            self._worker = self._borrowed.enter_context(_POOLS[self.target].borrow())
+        if self._worker and self._worker.alive:
+            return self._worker
+        if self.target == "gpu":
+            self._worker = Worker(_PRELOAD, XLA_FLAGS=_FLAGS, **gpus.child_environment())
+        else:
+            self._worker = self._borrowed.enter_context(_ON_A_CPU.borrow())
         return self._worker
 
     def call(self, function: Callable[..., Any], *args: Any, seconds: float) -> Any:
-        name, limits = f"{function.__module__}:{function.__name__}", {"memory": self.memory}
+        name = f"{function.__module__}:{function.__name__}"
         try:
-            worker = self.worker()
-            limits["seconds"] = min(seconds, self._deadline - time.monotonic())
-            return worker.call(name, *args, **limits, on_progress=lambda _: self._on_step(""))
-        except WorkerFailure as failure:
-            if failure.cause in ("crash", "memory limit") or time.monotonic() > self._deadline:
+            worker, seconds = self.worker(), min(seconds, self._deadline - time.monotonic())
+            return worker.call(
+                name, *args, seconds=seconds, memory=self.memory, on_progress=lambda _: self._on_step("")
+            )
+        except Error as failure:
+            if self.target == "gpu" and gpus.shows_no_room(failure):
+                raise self._without_room(failure) from None
+            cause = failure.cause if isinstance(failure, WorkerFailure) else None
+            if cause in ("crash", "memory limit") or time.monotonic() > self._deadline:
                 self.failures.append(str(failure)[:200])
             raise
+
+    def _without_room(self, failure: Error) -> Exception:
+        if self._may_move and isinstance(self._worker, Worker):
+            return _NoRoom()
+        self.failures.append(reason := f"the GPU has no room for it: {failure}"[:200])
+        return OptimizationError(reason)
 
     def in_background(self, work: Callable[[], object]) -> None:
         """A head start for work that will be asked for again, which is when its failure shows."""

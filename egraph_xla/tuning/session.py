@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from jax.extend.mlir import ir
@@ -13,9 +14,9 @@ from egraph_xla.ir.types import Array
 from egraph_xla.lowering.formats import runnable_copy, stablehlo_text
 from egraph_xla.mlir.program import Program
 from egraph_xla.mlir.signature import ALIASES
-from egraph_xla.system.worker import Worker, WorkerFailure
+from egraph_xla.system.worker import WorkerFailure
 from egraph_xla.tuning import policy, whole_worker
-from egraph_xla.tuning.accuracy import tolerance
+from egraph_xla.tuning.accuracy import tolerances
 from egraph_xla.tuning.callbacks import array_types, remove_tokens, stubs_for
 from egraph_xla.tuning.device import Device
 from egraph_xla.tuning.kernels import TAG
@@ -82,7 +83,7 @@ class Session:
         limits = index_limits(graph) if graph else ()
         self._hints = Hints(bool(_SOLVER.search(self.text)), limits, tuple(program.closed_over.items()))
         self._texts = {INPUT: self.text}
-        self._worker: Worker | None = None
+        self._worker: object = None
         self._compiled: dict[str, Compiled] = {}
         self._uncompilable: dict[str, Error] = {}
         self._started, self._is_for_tuning = False, is_for_tuning
@@ -138,17 +139,28 @@ class Session:
         return checked
 
     def agrees(self, name: str) -> bool:
-        """Whether a program's results are the input's, or else no further from float64 than the input's are."""
-        checked, allowed = self.check(name), tolerance(self.text, self._device.target)
-        if checked.error > allowed and self._arguments is None:
-            self.chaotic_results = self.run(whole_worker.find_steadier_arguments, (), allowed, not checked.finite)
+        """Whether each result is the input's, or else no further from float64 than the input's like it are."""
+        if self._beyond_tolerance(checked := self.check(name)) and self._arguments is None:
+            arguments = self._allowed, not checked.finite
+            self.chaotic_results = self.run(whole_worker.find_steadier_arguments, (), *arguments)
             checked = self.check(name)
-        if checked.error <= allowed:
+        if not (beyond := self._beyond_tolerance(checked)):
             return True
-        if checked.error_against_float64 is None:
+        if checked.errors_against_float64 is None:
             self.compute_in_float64()
-        own, other = (self.check(which).error_against_float64 for which in (INPUT, name))
-        return own is not None and other is not None and other <= policy.SAME_ORDER * own < 1
+        own, other = (self.check(which).errors_against_float64 for which in (INPUT, name))
+        if own is None or other is None:
+            return False
+        pairs = list(zip(own, self._allowed, strict=True))
+        alike = {limit: max(error for error, its in pairs if its <= limit) for limit in set(self._allowed)}
+        return all(other[at] <= policy.SAME_ORDER * alike[self._allowed[at]] < 1 for at in beyond)
+
+    @cached_property
+    def _allowed(self) -> list[float]:
+        return tolerances(self.text, self._device.target)
+
+    def _beyond_tolerance(self, checked: Checked) -> list[int]:
+        return [at for at, error in enumerate(checked.errors) if error > self._allowed[at]]
 
     def unload(self, name: str) -> None:
         self._notice_a_new_worker()

@@ -1,5 +1,6 @@
 """Decides what to change: by measurement where it can, and else by the cost model."""
 
+import copy
 import math
 from typing import Any
 
@@ -41,18 +42,22 @@ def _by_model(space: Space) -> Config:
 
 
 def _on_the_device(space: Space, log: dict[str, Any]) -> TuningResult:
-    task, settings, config = space.task, space.task.settings, Config()
+    task, settings = space.task, space.task.settings
     nanoseconds = max(space.total, sum(CostModel(settings.constants).node_times(task.graph)))
     if is_too_short := nanoseconds < policy.LEAST_NANOSECONDS and not settings.tune_budget:
         config, log["reason"] = _by_model(space), "it is too short to time"
         if not any(change.is_foreign for change in config):
             return TuningResult(outcome_of(space, config), log=log)
     with Device(settings.target, settings.memory_limit, task.on_step, task.deadline) as device:
-        measurer = DeviceMeasurer(task, device, log, is_too_short)
-        cutouts = Microbenchmarks(space, measurer)
-        best = Candidate(FIRST, config or cutouts.favoured())
-        if cutouts.unsettled or _needs_a_race(space, best.config):
-            best = _searched(space, Moves(space, cutouts, measurer.profile), measurer, best.config, log)
+        return device.run(lambda: _measured(Space(task), device, copy.deepcopy(log), is_too_short), task.graph)
+
+
+def _measured(space: Space, device: Device, log: dict[str, Any], is_too_short: bool) -> TuningResult:
+    measurer = DeviceMeasurer(space.task, device, log, is_too_short)
+    cutouts = Microbenchmarks(space, measurer)
+    best = Candidate(FIRST, _by_model(space) if is_too_short else cutouts.favoured())
+    if cutouts.unsettled or _needs_a_race(space, best.config):
+        best = _searched(space, Moves(space, cutouts, measurer.profile), measurer, best.config, log)
     log["cutouts"] = {"timed": cutouts.timed, "remembered": cutouts.remembered}
     return _result(space, best, measurer, device.failures, log)
 

@@ -29,9 +29,17 @@ class Compiled(NamedTuple):
 
 
 class Checked(NamedTuple):
-    error: float  # against the input's results
-    error_against_float64: float | None
+    errors: list[float]  # of each result, against the input's
+    errors_against_float64: list[float] | None
     finite: bool
+
+    @property
+    def error(self) -> float:
+        return max(self.errors, default=0.0)
+
+    @property
+    def error_against_float64(self) -> float | None:
+        return None if self.errors_against_float64 is None else max(self.errors_against_float64, default=0.0)
 
 
 class _State:
@@ -109,8 +117,8 @@ def _adopt(arguments: list[Any]) -> None:
     _state.expected = _state.executables[INPUT].results(_state.arguments)
 
 
-def _unsteady_results(arguments: list[Any], tolerance: float) -> set[int] | None:
-    """Those of the input's that move beyond `tolerance` when its arguments move in the last places.
+def _unsteady_results(arguments: list[Any], tolerances: list[float]) -> set[int] | None:
+    """Those of the input's that move beyond their tolerance when its arguments move in the last places.
 
     None if a result is not finite.
     """
@@ -128,19 +136,19 @@ def _unsteady_results(arguments: list[Any], tolerance: float) -> set[int] | None
     if not _all_finite(first := run(arguments)):
         return None
     others = (run([_placed(nudged(np.asarray(own))) for own in arguments]) for _ in range(policy.NUDGES))
-    return {at for other in others for at, error in enumerate(relative_errors(first, other)) if error > tolerance}
+    return {at for other in others for at, error in enumerate(relative_errors(first, other)) if error > tolerances[at]}
 
 
-def find_steadier_arguments(tolerance: float, gave_nan: bool) -> list[int]:
+def find_steadier_arguments(tolerances: list[float], gave_nan: bool) -> list[int]:
     """Takes another guess, if there is one, where a right program could disagree on this one.
 
     That is so if the input is chaotic on it. And a NaN may be the guess's, such as the root of a negative variance,
     which one of XLA's kernels loses and another keeps. Returns the results that even the steadiest guess leaves to
     chance, which are not compared from then on.
     """
-    fewest = None if gave_nan else _unsteady_results(_state.own_arguments, tolerance)
+    fewest = None if gave_nan else _unsteady_results(_state.own_arguments, tolerances)
     while fewest != set() and (guess := next(_state.guesses, None)) is not None:
-        own = _unsteady_results(guess, tolerance)
+        own = _unsteady_results(guess, tolerances)
         if own is not None and (fewest is None or len(own) < len(fewest)):
             fewest = own
             _adopt(guess)
@@ -155,19 +163,18 @@ def compute_in_float64(module: str, stubs: Stubs) -> None:
     _state.exact = Executable(float64_text(module), _state.device, callbacks=_callbacks(stubs)).results(arguments)
 
 
-def _error(expected: list[Array], results: list[Array], only_finite: bool) -> float:
+def _errors(expected: list[Array], results: list[Array], only_finite: bool) -> list[float]:
     if only_finite:
         expected, results = where_finite(_state.expected, expected), where_finite(_state.expected, results)
-    errors = enumerate(relative_errors(expected, results))
-    return max((error for at, error in errors if at not in _state.unsteady), default=0.0)
+    return [0.0 if at in _state.unsteady else error for at, error in enumerate(relative_errors(expected, results))]
 
 
 def check(name: str, only_finite: bool) -> Checked:
     results = _state.expected if name == INPUT else _state.executables[name].results(_state.arguments)
     only_finite = only_finite and not _all_finite(_state.expected)
-    exact = None if _state.exact is None else _error(_state.exact, results, only_finite)
-    error = 0.0 if name == INPUT else _error(_state.expected, results, only_finite)
-    return Checked(error, exact, _all_finite(results))
+    exact = None if _state.exact is None else _errors(_state.exact, results, only_finite)
+    errors = [0.0] * len(results) if name == INPUT else _errors(_state.expected, results, only_finite)
+    return Checked(errors, exact, _all_finite(results))
 
 
 def compare_loaded(first: str, second: str, rule: StoppingRule) -> Comparison:

@@ -20,7 +20,7 @@ class Program(NamedTuple):
 
 
 SETS: defaultdict[str, dict[str, Program]] = defaultdict(dict)
-_generator = np.random.default_rng(0)
+_generator, _target = np.random.default_rng(0), "cpu"
 
 
 def program(x64: bool = False) -> Callable[[Builder], Builder]:
@@ -33,9 +33,14 @@ def program(x64: bool = False) -> Callable[[Builder], Builder]:
     return register
 
 
-def seed_inputs(name: str) -> None:
-    global _generator
-    _generator = np.random.default_rng(zlib.crc32(name.encode()))
+def prepare(name: str, target: str) -> None:
+    """Seeds the inputs, and chooses the sizes."""
+    global _generator, _target
+    _generator, _target = np.random.default_rng(zlib.crc32(name.encode())), target
+
+
+def sized(cpu: int, gpu: int) -> int:
+    return gpu if _target == "gpu" else cpu
 
 
 def floats(values: Any) -> jax.Array:

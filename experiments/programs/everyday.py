@@ -5,18 +5,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax, random
 
-from experiments.programs.building import Built, Tree, adam_step, floats, integers, normal, program, raw_key, uniform
+from experiments.programs.building import (
+    Built,
+    Tree,
+    adam_step,
+    floats,
+    integers,
+    normal,
+    program,
+    raw_key,
+    sized,
+    uniform,
+)
 
 
 @program()
 def hmc_regression() -> Built:
-    """blackjax HMC, four chains, on a numpyro varying-intercept, varying-slope logistic regression."""
+    """blackjax HMC, several chains, on a numpyro varying-intercept, varying-slope logistic regression."""
     import blackjax
     import numpyro
     import numpyro.distributions as dist
     from numpyro.infer.util import potential_energy
 
-    n, d, groups = 3000, 12, 60
+    n, d, groups, chains = sized(3000, 30000), 12, 60, sized(4, 64)
 
     def model(X: Tree, g: Tree, y: Tree) -> Tree:
         beta = numpyro.sample("beta", dist.Normal(0, 1).expand([d]))
@@ -35,12 +46,12 @@ def hmc_regression() -> Built:
         return lax.scan(step, hmc.init(q), random.split(key, 4))[1]
 
     q = {
-        "beta": normal(4, d, scale=0.05),
-        "tau": normal(4, 2, scale=0.1, mean=-1),
-        "z": normal(4, groups, 2, scale=0.5),
+        "beta": normal(chains, d, scale=0.05),
+        "tau": normal(chains, 2, scale=0.1, mean=-1),
+        "z": normal(chains, groups, 2, scale=0.5),
     }
     return jax.vmap(chain, (0, 0, None, None, None)), (
-        random.split(raw_key(), 4),
+        random.split(raw_key(), chains),
         q,
         normal(n, d),
         integers(groups, n),
@@ -69,7 +80,7 @@ def kalman_smoother() -> Built:
         floats([10, 10, 0, 0]),
         0.01 * jnp.eye(4),
         jnp.diag(floats([0.1, 0.001])),
-        normal(64, 150, 2),
+        normal(sized(64, 8192), 150, 2),
     )
 
 
@@ -98,7 +109,7 @@ def sinkhorn_divergence() -> Built:
             pointcloud.PointCloud, x, y, epsilon=2.0, solve_kwargs={"min_iterations": 20, "max_iterations": 20}
         )[0]
 
-    return jax.value_and_grad(f), (normal(384, 16), normal(448, 16, mean=0.5))
+    return jax.value_and_grad(f), (normal(sized(384, 6144), 16), normal(sized(448, 7168), 16, mean=0.5))
 
 
 @program(x64=True)
@@ -126,7 +137,11 @@ def epidemic_ode() -> Built:
             throw=False,
         ).ys
 
-    return jax.vmap(f, (0, None, None)), (normal(128, 3, scale=0.2), uniform(0, 0.25, 8, 8), uniform(0.001, 0.01, 8))
+    return jax.vmap(f, (0, None, None)), (
+        normal(sized(128, 16384), 3, scale=0.2),
+        uniform(0, 0.25, 8, 8),
+        uniform(0.001, 0.01, 8),
+    )
 
 
 @program()
@@ -135,8 +150,9 @@ def spectral_flow() -> Built:
     import equinox as eqx
     import exponax as ex
 
-    stepper, static = eqx.partition(ex.stepper.NavierStokesVorticity(2, 2 * np.pi, 128, 0.01), eqx.is_array)
-    return lambda stepper, w: ex.repeat(eqx.combine(stepper, static), 20)(w), (stepper, normal(1, 128, 128))
+    side = sized(128, 512)
+    stepper, static = eqx.partition(ex.stepper.NavierStokesVorticity(2, 2 * np.pi, side, 0.01), eqx.is_array)
+    return lambda stepper, w: ex.repeat(eqx.combine(stepper, static), 20)(w), (stepper, normal(1, side, side))
 
 
 @program(x64=True)
@@ -159,8 +175,8 @@ def curve_fits() -> Built:
         return fit.value
 
     return jax.vmap(f, (0, 0, None)), (
-        floats([2, 0, 1, 0.5, 0.1]) + normal(128, 5, scale=0.1),
-        normal(128, 100, scale=0.05),
+        floats([2, 0, 1, 0.5, 0.1]) + normal(spectra := sized(128, 2048), 5, scale=0.1),
+        normal(spectra, 100, scale=0.05),
         jnp.linspace(-5, 5, 100),
     )
 
@@ -172,7 +188,7 @@ def ppo_pendulum() -> Built:
     import gymnax
 
     env, config = gymnax.make("Pendulum-v1")
-    envs, steps = 64, 32
+    envs, steps = sized(64, 8192), 32
 
     class Agent(nn.Module):
         @nn.compact
@@ -263,7 +279,7 @@ def mjx_arms() -> Built:
         d, tips = lax.scan(step, mjx.make_data(model).replace(qpos=q), controls)
         return d.qpos, d.qvel, tips
 
-    return jax.vmap(f), (normal(128, 4, scale=0.5), normal(128, 20, 4))
+    return jax.vmap(f), (normal(arms := sized(128, 8192), 4, scale=0.5), normal(arms, 20, 4))
 
 
 @program(x64=True)
@@ -271,7 +287,7 @@ def vqe_gradient() -> Built:
     """PennyLane VQE: energy of a transverse-field Ising chain and its gradient, by backpropagation."""
     import pennylane as qml
 
-    n = 11
+    n = sized(11, 18)
     H = qml.Hamiltonian(
         [1.0] * (n - 1) + [0.7] * n, [qml.Z(i) @ qml.Z(i + 1) for i in range(n - 1)] + [qml.X(i) for i in range(n)]
     )
@@ -291,7 +307,7 @@ def vqe_gradient() -> Built:
 @program(x64=True)
 def heston_greeks() -> Built:
     """Asian calls under Heston dynamics: prices and pathwise Greeks."""
-    paths, steps = 4096, 50
+    paths, steps = sized(4096, 1 << 19), 50
 
     def price(p: Tree, key: Tree, strikes: Tree) -> Tree:
         spot, v0, kappa, theta, xi, rho, rate = p
@@ -336,7 +352,7 @@ def cma_es() -> Built:
     from evosax.algorithms import CMA_ES
 
     x = normal(40, scale=0.5)
-    es = CMA_ES(128, x)
+    es = CMA_ES(sized(128, 4096), x)
     root = normal(40, 40, scale=0.15)  # distinct eigenvalues, as in mid-run
     state = es.init(raw_key(), x, es.default_params).replace(C=root @ root.T + 0.2 * jnp.eye(40))
     return generations(es, lambda x: (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum(), 20), (
@@ -352,7 +368,7 @@ def molecule_gnn() -> Built:
     import flax.linen as nn
     import jraph
 
-    graphs, atoms, bonds = 64, 24, 56
+    graphs, atoms, bonds = sized(64, 4096), 24, 56
 
     class Net(nn.Module):
         @nn.compact
@@ -396,7 +412,7 @@ def speech_features() -> Built:
         mfcc = jax.scipy.fft.dct(jnp.log(bank @ jnp.abs(spectrum) ** 2 + 1e-6), axis=1, norm="ortho")[:, :20]
         return jax.nn.standardize(jnp.concatenate([mfcc, jnp.gradient(mfcc, axis=2)], 1), 2)
 
-    return f, (normal(8, 48000),)
+    return f, (normal(sized(8, 256), 48000),)
 
 
 def language_model(vocabulary: int, width: int, length: int, decode: bool) -> Tree:
@@ -421,7 +437,7 @@ def dropout_transformer() -> Built:
     """flax character-level transformer with dropout: one AdamW step."""
     import optax
 
-    model, tokens = language_model(256, 128, 64, False), integers(256, 8, 65)
+    model, tokens = language_model(256, sized(128, 512), 64, False), integers(256, sized(8, 256), 65)
 
     def loss(p: Tree, key: Tree, tokens: Tree) -> Tree:
         return optax.softmax_cross_entropy_with_integer_labels(
@@ -474,4 +490,4 @@ def linear_recurrent_net() -> Built:
         lambda p, x, y: optax.softmax_cross_entropy_with_integer_labels(jax.vmap(classify, (None, 0))(p, x), y).mean(),
         params,
     )
-    return step, (params, state, normal(8, 256, 3), integers(10, 8))
+    return step, (params, state, normal(batch := sized(8, 512), 256, 3), integers(10, batch))

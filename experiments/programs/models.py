@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from experiments.programs.building import Built, Tree, integers, normal, program, raw_key
+from experiments.programs.building import Built, Tree, integers, normal, program, raw_key, sized
 
 
 def keras_infer(name: str, size: int, batch: int = 1, **kw: Tree) -> Built:
@@ -48,19 +48,18 @@ def transformer(depth: int, width: int, heads: int, vocab: int = 0, causal: bool
 def rnn(cell: Tree) -> Built:
     import flax.linen as nn
 
-    return flax_grad(
-        nn.Sequential([nn.RNN(cell), lambda h: h[:, -1], nn.Dense(10)]), normal(8, 64, 128), integers(10, 8)
-    )
+    net, batch = nn.Sequential([nn.RNN(cell), lambda h: h[:, -1], nn.Dense(10)]), sized(8, 512)
+    return flax_grad(net, normal(batch, 64, 128), integers(10, batch))
 
 
 @program()
 def mobilenet_v2() -> Built:
-    return keras_infer("MobileNetV2", 160)
+    return keras_infer("MobileNetV2", 160, sized(1, 128))
 
 
 @program()
 def resnet50() -> Built:
-    return keras_infer("ResNet50", 160)
+    return keras_infer("ResNet50", 160, sized(1, 64))
 
 
 @program()
@@ -84,23 +83,24 @@ def cnn_train() -> Built:
             nn.Dense(10),
         ]
     )
-    return flax_grad(m, normal(32, 28, 28, 1), integers(10, 32))
+    return flax_grad(m, normal(batch := sized(32, 2048), 28, 28, 1), integers(10, batch))
 
 
 @program()
 def gpt_train() -> Built:
-    return flax_grad(transformer(4, 192, 6, 4000, True), integers(4000, 2, 128), integers(4000, 2, 128))
+    m, batch = transformer(4, sized(192, 384), 6, 4000, True), sized(2, 64)
+    return flax_grad(m, integers(4000, batch, 128), integers(4000, batch, 128))
 
 
 @program()
 def bert_classify() -> Built:
-    m, x = transformer(6, 256, 8, 8000), integers(8000, 2, 128)
+    m, x = transformer(6, 256, 8, 8000), integers(8000, sized(2, 128), 128)
     return m.apply, (m.init(raw_key(), x), x)
 
 
 @program()
 def llama_decode() -> Built:
-    d, h, kv, t, n = 512, 8, 2, 1024, 4
+    d, h, kv, t, n = 512, 8, 2, sized(1024, 32768), 4
 
     def W(a: Tree, b: Tree) -> Tree:
         return normal(a, b, scale=a**-0.5)
@@ -181,7 +181,8 @@ def nasrnn() -> Built:
     def W() -> Tree:
         return [normal(512, 512, scale=512**-0.5) for _ in range(8)]
 
-    return run, (W(), W(), [normal(1, 512) for _ in range(5)], normal(1, 512))
+    batch = sized(1, 1024)
+    return run, (W(), W(), [normal(batch, 512) for _ in range(5)], normal(batch, 512))
 
 
 @program()
@@ -196,7 +197,7 @@ def pinn_train() -> Built:
     def loss(p: Tree, xs: Tree) -> Tree:
         return ((jax.vmap(lap, (None, 0))(p, xs) - jnp.sin(xs).prod(1)) ** 2).mean()
 
-    return jax.value_and_grad(loss), (m.init(raw_key(), normal(3)), normal(1024, 3))
+    return jax.value_and_grad(loss), (m.init(raw_key(), normal(3)), normal(sized(1024, 65536), 3))
 
 
 @program()
@@ -213,7 +214,7 @@ def numpyro_mixture() -> Built:
 
     return jax.value_and_grad(lambda p, x: log_density(model, (x,), {}, p)[0]), (
         {"mu": normal(12, 6), "s": jnp.exp(normal(12, 6, scale=0.2)), "w": normal(12)},
-        normal(20000, 6),
+        normal(sized(20000, 1_000_000), 6),
     )
 
 
@@ -226,7 +227,7 @@ def ott_sinkhorn() -> Built:
         lambda x, y: (
             linear.solve(pointcloud.PointCloud(x, y, epsilon=0.5), min_iterations=20, max_iterations=20).reg_ot_cost
         ),
-        (normal(600, 3), normal(700, 3)),
+        (normal(sized(600, 6000), 3), normal(sized(700, 7000), 3)),
     )
 
 
@@ -239,30 +240,32 @@ def tinygp_fit() -> Built:
             jnp.exp(p[0]) * transforms.Linear(jnp.exp(p[1:]), kernels.ExpSquared()), X, diag=0.3
         ).log_probability(y)
 
-    return jax.value_and_grad(f), (normal(5, scale=0.2), normal(500, 4), normal(500))
+    return jax.value_and_grad(f), (normal(5, scale=0.2), normal(n := sized(500, 4000), 4), normal(n))
 
 
 @program()
 def jaxmd_forces() -> Built:
     from jax_md import energy, space
 
-    disp, _ = space.periodic(11.0)
-    grid = jnp.stack(jnp.meshgrid(*[jnp.arange(10.0) * 1.1] * 3), -1).reshape(-1, 3)
-    return jax.value_and_grad(energy.lennard_jones_pair(disp)), ((grid + normal(1000, 3, scale=0.03)).astype("f4"),)
+    side = sized(10, 20)
+    disp, _ = space.periodic(11.0 * side / 10)
+    grid = jnp.stack(jnp.meshgrid(*[jnp.arange(float(side)) * 1.1] * 3), -1).reshape(-1, 3)
+    return jax.value_and_grad(energy.lennard_jones_pair(disp)), ((grid + normal(side**3, 3, scale=0.03)).astype("f4"),)
 
 
 @program()
 def cfd_step() -> Built:
     import jax_cfd.base as cfd
 
-    grid = cfd.grids.Grid((256, 256), domain=((0, 6.28), (0, 6.28)))
+    shape = (sized(256, 1024),) * 2
+    grid = cfd.grids.Grid(shape, domain=((0, 6.28), (0, 6.28)))
     bc = cfd.boundaries.periodic_boundary_conditions(2)
     step = cfd.equations.semi_implicit_navier_stokes(1.0, 1e-3, 1e-3, grid)
 
     def wrap(u: Tree, v: Tree) -> Tree:
         return cfd.initial_conditions.wrap_variables((u, v), grid, (bc, bc))
 
-    return lambda u, v: [w.data for w in step(wrap(u, v))], (normal(256, 256), normal(256, 256))
+    return lambda u, v: [w.data for w in step(wrap(u, v))], (normal(*shape), normal(*shape))
 
 
 @program()
@@ -274,7 +277,7 @@ def e3nn_product() -> Built:
             e3nn.IrrepsArray("16x0e+16x1o+16x2e", x), e3nn.spherical_harmonics("0e+1o+2e", r, True)
         ).array
 
-    return f, (normal(2000, 144), normal(2000, 3))
+    return f, (normal(edges := sized(2000, 100_000), 144), normal(edges, 3))
 
 
 @program()
@@ -282,8 +285,8 @@ def pix_ssim() -> Built:
     import dm_pix
 
     return lambda a, b: dm_pix.ssim(jax.nn.sigmoid(a), jax.nn.sigmoid(a + 0.3 * b)), (
-        normal(2, 192, 192, 3),
-        normal(2, 192, 192, 3),
+        normal(batch := sized(2, 128), 192, 192, 3),
+        normal(batch, 192, 192, 3),
     )
 
 
@@ -295,4 +298,4 @@ def dynamax_hmm() -> Built:
         post = hmm_smoother(jnp.full(16, 1 / 16), jax.nn.softmax(a), ll)
         return post.marginal_loglik, post.smoothed_probs
 
-    return jax.vmap(f, (None, 0)), (normal(16, 16), normal(16, 500, 16))
+    return jax.vmap(f, (None, 0)), (normal(16, 16), normal(sized(16, 1024), 500, 16))

@@ -26,7 +26,7 @@ from egraph_xla.transforms.sites import SiteMap, Sites
 from egraph_xla.transforms.transform import Context, apply_transform
 from tests.support import assert_close, lower, run
 
-NAMES = [own.name for own in transforms_for(make_settings())]
+NAMES, GPU_NAMES = ([own.name for own in transforms_for(make_settings(target=target))] for target in ("cpu", "gpu"))
 
 
 class EagerPrices(Prices):
@@ -68,21 +68,21 @@ class Forced(NamedTuple):
     made: set
 
 
-def transformed(function, *args, names, prices=None, numerics="standard", sites=None):
+def transformed(function, *args, names, prices=None, numerics="standard", sites=None, target="cpu"):
     program = load(lower(function, *args))
     with program.module.context, ir.Location.unknown():
         source, origins = graph, _ = read_function(program)
         made, prices = set(), prices or EagerPrices()
-        for own in transforms_for(make_settings(numerics)):
+        for own in transforms_for(make_settings(numerics, target)):
             context = Context(prices, numerics, True, source, Sites(SiteMap(source), sites))
             if own.name in names and (step := apply_transform(own, simplified(graph), context)):
                 graph = step.graph
                 made.add(own.name)
-        module = write_module(legalize(graph, source, numerics, "cpu"), origins, program.entry, program.module, "cpu")
+        module = write_module(legalize(graph, source, numerics, target), origins, program.entry, program.module, target)
         return Forced(graph, str(module), made)
 
 
-def checked(function, *args, tolerance=1e-4, **options):
+def checked(function, *args, tolerance=1e-4, backend="cpu", **options):
     found = transformed(function, *args, **options)
-    assert_close(run(found.text, *jax.tree.leaves(args)), jax.jit(function)(*args), tolerance)
+    assert_close(run(found.text, *jax.tree.leaves(args), backend=backend), jax.jit(function)(*args), tolerance)
     return found

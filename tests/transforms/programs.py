@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tests.transforms.forcing import NAMES, EagerPrices, checked, small_stakes
+from tests.transforms.forcing import GPU_NAMES, NAMES, EagerPrices, checked, small_stakes
 
 BATCH, WIDTH = 16, 3
 
@@ -90,11 +90,12 @@ def random_program(seed):
     return function, [numbers.uniform(-1, 1, shape).astype(np.float32) for shape in shapes]
 
 
-def check_random_program(seed):
+def check_random_program(seed, target="cpu", backend="cpu"):
     """The names of the transforms that were made."""
     (function, args), draw = random_program(seed), Random(-seed)
-    names = [name for name in NAMES if draw.random() < 0.75]
+    names = [name for name in (NAMES if target == "cpu" else GPU_NAMES) if draw.random() < 0.75]
     if jax.__version_info__ < (0, 11):  # it aborts on a kernel with a dead operand, which a race takes for a refusal
         names = [name for name in names if name != "loop-as-one-kernel"]
     with small_stakes():
-        return checked(function, *args, names=names, prices=EagerPrices(draw.choice([0, 0.1, 0.3]), seed)).made
+        prices = EagerPrices(draw.choice([0, 0.1, 0.3]), seed)
+        return checked(function, *args, names=names, prices=prices, target=target, backend=backend).made
