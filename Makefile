@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs proofs figures gpu
+.PHONY: demo test lint docs proofs figures gpu gpu-compile
 
 demo: $(VENV)/.package
 	$(BIN)/python -m experiments.demo
@@ -39,16 +39,30 @@ figures: $(VENV)/.installed results/programs/.traced
 	$(BIN)/python -m experiments.guest
 	$(BIN)/python -m experiments.scaling
 
+gpu: $(VENV)/.cuda results/gpu-programs/.traced
+	$(BIN)/python -m experiments.gpu results/gpu-programs --output results
+
+# It needs no card, but 4.6 GB of packages.
+gpu-compile: $(VENV)/.cuda results/gpu-programs/.traced
+	JAX_PLATFORMS=cpu $(BIN)/python -m experiments.gpu_compile results/gpu-programs --output results
+
 # The libraries pin their own jax, so they get an environment of their own.
-results/programs/.traced: $(wildcard experiments/programs/*.py) experiments/programs/requirements.txt
+.venv-programs/.installed: experiments/programs/requirements.txt
 	$(PYTHON) -m venv .venv-programs
 	.venv-programs/bin/python -m pip install -q -r experiments/programs/requirements.txt
-	.venv-programs/bin/python -m experiments.programs.trace results/programs
 	touch $@
 
-gpu: $(VENV)/.installed
+results/programs/.traced: .venv-programs/.installed $(wildcard experiments/programs/*.py)
+	.venv-programs/bin/python -m experiments.programs.trace $(@D)
+	touch $@
+
+results/gpu-programs/.traced: .venv-programs/.installed $(wildcard experiments/programs/*.py)
+	JAX_PLATFORMS=cpu .venv-programs/bin/python -m experiments.programs.trace $(@D) --target gpu --only everyday models
+	touch $@
+
+$(VENV)/.cuda: $(VENV)/.installed
 	$(BIN)/python -m pip install -q -e '.[cuda]'
-	$(BIN)/python -m experiments.gpu --output results
+	touch $@
 
 $(VENV)/.package: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

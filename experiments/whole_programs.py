@@ -28,19 +28,22 @@ _SUMMARIES: dict[str, Callable[[list[float]], float]] = {
 }
 
 
-def measure(path: Path, contender: str, kept: Path) -> dict[str, Any]:
-    """The optimizer never sees the inputs. Its result is written to `kept`, and timed afresh."""
+def measure(path: Path, contender: str, kept: Path, target: str = "cpu") -> dict[str, Any]:
+    """The optimizer has an empty cache, and never sees the inputs. Its result goes to `kept`, and is timed afresh."""
     facts: dict[str, Any] = {}
     try:
         if contender == peer.NAME:
             text = peer.optimized(path.read_text())
         else:
-            result = egraph_xla.optimize(path, tune=_TUNE[contender], strict=True)
+            with tempfile.TemporaryDirectory() as empty:
+                os.environ["EGRAPH_XLA_CACHE_DIR"] = empty
+                result = egraph_xla.optimize(path, target=target, tune=_TUNE[contender], strict=True)
             text = result.stablehlo
             facts = {"optimize_seconds": result.report.seconds, "stop_reason": result.report.stop_reason}
         kept.parent.mkdir(parents=True, exist_ok=True)
         kept.write_text(text)
-        measurement = egraph_xla.bench(path, inputs=path.with_suffix(".npz"), against=kept, float64=False)
+        inputs = path.with_suffix(".npz")
+        measurement = egraph_xla.bench(path, inputs=inputs, against=kept, target=target, float64=False)
     except (subprocess.SubprocessError, egraph_xla.Error) as error:
         return {"status": "failed", "detail": str(error)[-300:]}
     return measurement.to_dict() | facts
@@ -76,9 +79,7 @@ def main() -> None:
         for path in paths:
             own = results.setdefault(path.stem, {})
             for contender in (contender for contender in options.contenders if contender not in own):
-                with tempfile.TemporaryDirectory() as empty:
-                    os.environ["EGRAPH_XLA_CACHE_DIR"] = empty
-                    own[contender] = measure(path, contender, options.output / stem / contender / path.name)
+                own[contender] = measure(path, contender, options.output / stem / contender / path.name)
                 print(path.stem, contender, speedup_text(own[contender]), file=sys.stderr)
                 save(options.output, stem, results)
         print(f"\n{stem}\n\n{table({path.stem: results[path.stem] for path in paths}, options.contenders)}")

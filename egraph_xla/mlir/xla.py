@@ -88,6 +88,13 @@ def compile_module(
     return devices[0].client.compile_and_load(module, device_list, options)
 
 
+def compile_without_loading(module: str, device: Any) -> Any:
+    """For a device of a topology, which can run nothing."""
+    options = import_module("jax._src.compiler").get_compile_options(1, 1)
+    device_list = import_module("jax._src.lib").xla_client.DeviceList((device,))
+    return device.client.compile(ir.Module.parse(module, make_context()), device_list, options)
+
+
 @cache
 def bind_lapack() -> None:
     """LAPACK's kernels are bound lazily, and calling an unbound one kills the process."""

@@ -8,10 +8,8 @@ from egraph_xla.ir.dtypes import is_inexact
 from egraph_xla.language.helpers.builders import combine
 from egraph_xla.language.rounding import with_error_check
 from egraph_xla.language.terms import Term, make
-from egraph_xla.transforms.loops import INDEX, Loop
+from egraph_xla.transforms.loops import INDEX, RARELY, Loop
 from egraph_xla.transforms.steps import Steps
-
-_RARELY = 0.01  # trips, for the cost model
 
 
 class Accumulator(NamedTuple):
@@ -53,7 +51,7 @@ def _unless_accurate(own: Accumulator, steps: Steps, stacks: Mapping[int, int], 
     """A loop of no trips if the check `holds`."""
     editor, written = steps.editor, steps.loop
     zero, trips, last = (editor.splat(number, INDEX) for number in (0, steps.trips, steps.trips - 1))
-    loop = Loop.counted(editor, written.outer, _RARELY, editor.make("Select", [holds, trips, zero]), 1, steps.trips)
+    loop = Loop.counted(editor, written.outer, RARELY, editor.make("Select", [holds, trips, zero]), 1, steps.trips)
     row = editor.make("Subtract", [last, loop.carry(0)]) if steps.is_reversed else loop.carry(0)
     rows = {
         index: editor.reshape(editor.make("DynamicSlice", [stacks[index], row], 0, 1), editor.type_of(index).shape)

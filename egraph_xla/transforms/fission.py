@@ -6,19 +6,16 @@ Work goes before the loop if it depends on no carry, and after it if no carry de
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 
 from egraph_xla.costs.fusion import peaks_of
-from egraph_xla.costs.loops import Form, Prices
+from egraph_xla.costs.loops import Prices
 from egraph_xla.ir.dtypes import is_integer
-from egraph_xla.ir.graph import PARAMETER, ROOT, STRUCTURAL, Graph, Node
+from egraph_xla.ir.graph import STRUCTURAL, Graph
 from egraph_xla.ops import Trait, ops_with
-from egraph_xla.ops.batching import FIRST
 from egraph_xla.options import TARGETS
 from egraph_xla.transforms.accumulators import Accumulator, final_value
-from egraph_xla.transforms.batching import Batcher
 from egraph_xla.transforms.cuts import MOVES, STAYS, Cut
-from egraph_xla.transforms.editor import Editor
 from egraph_xla.transforms.loops import Loop, Replacement, with_loops_changed
 from egraph_xla.transforms.steps import MOST_TRIPS, Stack, Steps
 from egraph_xla.transforms.transform import RARELY_LOSES, Context, Transform
@@ -60,15 +57,6 @@ AFTER_LOOP = replace(
 )
 
 
-@lru_cache(maxsize=4096)
-def _batched_forms(form: Form, varies: tuple[bool, ...], trips: int) -> list[Form]:
-    (op, operands, attrs), editor = form, Editor(())
-    types = [x.with_shape((trips, *x.shape)) if own else x for x, own in zip(operands, varies, strict=True)]
-    args = [editor.add(Node(PARAMETER, (), (ROOT, at), type)) for at, type in enumerate(types)]
-    Batcher(editor, trips, FIRST).make(op, args, varies, attrs)
-    return [(node.op, tuple(map(editor.type_of, node.args)), node.attrs) for node in editor.nodes if node.args]
-
-
 class _Fission:
     def __init__(self, steps: Steps, prices: Prices, budget: float) -> None:
         self._steps, self._prices, self._budget = steps, prices, budget
@@ -76,25 +64,18 @@ class _Fission:
         self._users = steps.users
         self._total = sum(map(self._cost_in_loop, steps.body))
 
-    def _form(self, index: int) -> Form:
-        node = self._nodes[index]
-        return node.op, tuple(map(self._editor.type_of, node.args)), node.attrs
-
     def _cost_in_loop(self, index: int) -> float:
         is_structural = self._nodes[index].op in STRUCTURAL
-        return 0.0 if is_structural else self._steps.trips * self._prices.step(*self._form(index))
+        return 0.0 if is_structural else self._steps.trips * self._prices.step(*self._steps.form(index))
 
     def _bytes(self, index: int) -> int:
         return self._steps.trips * self._nodes[index].type.nbytes
 
     def _gain(self, index: int) -> float:
         """Of doing a node for all steps at once."""
-        if not self._steps.can_batch(index) or (
-            self._nodes[index].op not in _VIEWS and self._bytes(index) > self._budget
-        ):
+        if self._nodes[index].op not in _VIEWS and self._bytes(index) > self._budget:
             return -math.inf
-        form, varies = self._form(index), tuple(self._steps.varies(index))
-        return self._cost_in_loop(index) - self._prices.batched(form, _batched_forms(form, varies, self._steps.trips))
+        return self._cost_in_loop(index) - self._steps.batched_time(index, self._prices)
 
     def hoisted(self) -> Replacement | None:
         steps, editor, gains = self._steps, self._editor, dict[int, float]()
@@ -169,7 +150,7 @@ class _Fission:
         for at, chain in sums.items():
             sides |= dict.fromkeys(chain, ("sum", at))
             for path in filter(None, map(self._summed_dot, terms[at])):
-                summed = prices.summed_dot(*self._form(path[-1])[1:], steps.trips)
+                summed = prices.summed_dot(*self._steps.form(path[-1])[1:], steps.trips)
                 gains |= dict.fromkeys(path, 0.0) | {path[-1]: self._cost_in_loop(path[-1]) - summed}
         gains = {index: gain for index, gain in gains.items() if index not in sides}
         collected = {stack.value for stack in stacks.values()}
@@ -215,10 +196,9 @@ class _Fission:
         accumulators = [self._accumulator(at, chain, given) for at, chain in sums.items()]
         wanted = [*(stack.value for stack in stacks.values()), *(x for own in accumulators for x in own.stacked(steps))]
         found = steps.stacks(wanted, given)
-        for at, (value, axis, falls) in stacks.items():
-            editor.origin, shape = self._nodes[first.updates[at]].origin, editor.type_of(value).shape
-            rows = editor.reshape(found[value], (steps.trips, *shape[:axis], *shape[axis + 1 :]))
-            results[at] = editor.move_axis(editor.make("Reverse", [rows], (0,)) if falls else rows, FIRST, axis)
+        for at, stack in stacks.items():
+            editor.origin = self._nodes[first.updates[at]].origin
+            results[at] = steps.as_collected(stack, found[stack.value])
         results |= {own.position: final_value(own, steps, found) for own in accumulators}
         return Replacement(results, closed.loop)
 

@@ -12,6 +12,7 @@ from egraph_xla.transforms.editor import Editor
 from egraph_xla.transforms.sites import Sites
 
 INDEX = TensorType("s32", ())
+RARELY = 0.01  # the trips of a loop behind a check, for the cost model
 
 
 class Counter(NamedTuple):

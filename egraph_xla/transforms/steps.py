@@ -1,17 +1,22 @@
 """The values of a counted loop's body for all steps at once, with a row for each step."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from egraph_xla.costs.loops import Form, Prices
 from egraph_xla.ir.dtypes import is_inexact
+from egraph_xla.ir.graph import PARAMETER, ROOT, Node
 from egraph_xla.ir.types import Array, TensorType
 from egraph_xla.ops import Trait, evaluate, ops_with
 from egraph_xla.ops.batching import FIRST
 from egraph_xla.transforms.batching import Batcher, can_batch
 from egraph_xla.transforms.cuts import STAYS
+from egraph_xla.transforms.editor import Editor
 from egraph_xla.transforms.loops import Loop
 
 MOST_TRIPS = 1 << 22  # each step's indices are computed
@@ -24,6 +29,15 @@ class Stack(NamedTuple):
     value: int
     axis: int
     falls: bool
+
+
+@lru_cache(maxsize=4096)
+def _batched_forms(form: Form, varies: tuple[bool, ...], trips: int) -> list[Form]:
+    (op, operands, attrs), editor = form, Editor(())
+    types = [x.with_shape((trips, *x.shape)) if own else x for x, own in zip(operands, varies, strict=True)]
+    args = [editor.add(Node(PARAMETER, (), (ROOT, at), type)) for at, type in enumerate(types)]
+    Batcher(editor, trips, FIRST).make(op, args, varies, attrs)
+    return [(node.op, tuple(map(editor.type_of, node.args)), node.attrs) for node in editor.nodes if node.args]
 
 
 class Steps:
@@ -106,12 +120,29 @@ class Steps:
         rows = self.first_row(start, lengths[0]) if lengths == (self.trips, 1) else None
         return Stack(value, axis, rows[1]) if rows else None
 
+    def as_collected(self, stack: Stack, rows: int) -> int:
+        """The carry's final value, from the `rows` of what it collects."""
+        (value, axis, falls), editor = stack, self.editor
+        shape = editor.type_of(value).shape
+        rows = editor.reshape(rows, (self.trips, *shape[:axis], *shape[axis + 1 :]))
+        return editor.move_axis(editor.make("Reverse", [rows], (0,)) if falls else rows, FIRST, axis)
+
     def varies(self, index: int) -> list[bool]:
         return [self.loop.is_inside(arg) for arg in self.editor.nodes[index].args]
 
     def can_batch(self, index: int) -> bool:
         node = self.editor.nodes[index]
         return can_batch(node, [self.editor.type_of(arg) for arg in node.args], self.varies(index))
+
+    def form(self, index: int) -> Form:
+        node = self.editor.nodes[index]
+        return node.op, tuple(map(self.editor.type_of, node.args)), node.attrs
+
+    def batched_time(self, index: int, prices: Prices) -> float:
+        """Of a node for all steps at once. It is infinite if that cannot be done, or would be less accurate."""
+        if not self.can_batch(index):
+            return math.inf
+        return prices.batched(form := self.form(index), _batched_forms(form, tuple(self.varies(index)), self.trips))
 
     def with_row(self) -> tuple[Loop, int]:
         """The loop, with a new counter if it needs one, and the row of the current step."""

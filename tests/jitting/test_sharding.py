@@ -8,6 +8,7 @@ from collections import Counter
 import jax
 import jax.numpy as jnp
 import pytest
+from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import Mesh, NamedSharding
 
 import egraph_xla
@@ -92,6 +93,15 @@ def test_constraints_survive():
     assert fast.reports[0].changes
 
 
+def with_own_partitioning(x):
+    """Its module holds an address, which differs between hosts."""
+    double = custom_partitioning(lambda x: 2 * x)
+    double.def_partition(
+        lambda mesh, args, out: (mesh, lambda x: 2 * x, out.sharding, (args[0].sharding,)), sharding_rule="i j -> i j"
+    )
+    return double(jnp.negative(-x))
+
+
 def host(way, number, port):
     """Host 1 has no time to optimize, and must still run what host 0 made."""
     jax.config.update("jax_cpu_collectives_implementation", "gloo")
@@ -101,12 +111,19 @@ def host(way, number, port):
     if number:
         client.blocking_key_value_get("lowered", 200_000)
     lowered, reports = way(training_step, args, time_limit=1e-6 if number else 600)
+    partitioned = way(with_own_partitioning, args[2:], time_limit=1e-6 if number else 600)[0]
+    other_platform = jit(lambda x: 2 * (x % 11.0))
+    for platform in ("cpu", "cuda"):
+        other_platform.trace(jax.ShapeDtypeStruct((4096,), "f4")).lower(lowering_platforms=(platform,))
+    assert [report.target for report in other_platform.reports] == ["cpu", "gpu"]
     if not number:
         client.key_value_set("lowered", "yes")
     ours, plain = lowered.compile(), jax.jit(training_step).lower(*args).compile()
     assert_close(*(compiled(*args).addressable_data(0) for compiled in (ours, plain)))
     assert collectives(ours) == collectives(plain) != Counter()
     assert reports[0].changes
+    assert "negate" not in partitioned.as_text()
+    assert_close(partitioned.compile()(args[2]).addressable_data(0), 2 * args[2].addressable_data(0))
     print(lowered.as_text())
 
 
