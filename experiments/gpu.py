@@ -50,7 +50,7 @@ def main() -> int:
     if not paths:
         parser.error(f"{options.folder} has no programs: run experiments.programs.trace --target {target} first")
     stored = output / f"{target}-run.json"
-    results = json.loads(stored.read_text()) if stored.exists() else {"device": describe(target)}
+    results: dict[str, Any] = json.loads(stored.read_text()) if stored.exists() else {"device": describe(target)}
     if results["device"] != describe(target):
         parser.error(f"{stored} was timed on {results['device']}; name another --output")
     steps: dict[str, Callable[[], dict[str, Any]]] = {"tests": _tests}

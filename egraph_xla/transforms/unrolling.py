@@ -24,6 +24,8 @@ COUNTED_LOOPS = Transform(
     "unroll-loops",
     "Run several steps of a counted loop in each trip, and write what they collect as one block.",
     _unrolled,
+    prior=0.7,
+    least_saving=0.3,
     targets=("gpu",),
 )
 OPEN_LOOPS = Transform(

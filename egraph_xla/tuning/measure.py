@@ -57,11 +57,12 @@ class DeviceMeasurer:
         self._task, self._device, self._log, self._started = task, device, log, time.monotonic()
         self.input, self.is_too_short = Compiled(0.0, 0, 0), is_too_short
         self._differences: dict[Change, float] = {}
+        self._patience = policy.PATIENCE[task.settings.target]
         self.can_compile = self.can_run = self.can_time = self.is_machine_full = self._has_started = False
         with self._noting_why_not():
             device.worker()  # it starts meanwhile
             _require_small(task)
-            seconds = max(policy.FOR_COMPILING, task.settings.tune_budget)
+            seconds = max(self._patience * policy.FOR_COMPILING, task.settings.tune_budget)
             self._session = Session(task.program, device, task.inputs, seconds, task.graph, is_for_tuning=True)
             self.can_compile = True
             if len(task.graph.nodes) >= policy.HEAD_START_NODES:
@@ -97,6 +98,7 @@ class DeviceMeasurer:
         self.can_run, self.can_time = True, not self.is_too_short
 
     def seconds_left(self, seconds: float) -> float:
+        seconds = min(self._patience * seconds, max(seconds, self._patience * policy.AT_LENGTH))
         end = min(self._started + seconds, self._task.deadline)
         return end - time.monotonic() - self.input.seconds - 2 * policy.FOR_THE_FAVOURED.seconds
 
@@ -147,7 +149,8 @@ class DeviceMeasurer:
             for graph, (inputs, outputs) in zip(graphs, map(signature, graphs), strict=True)
         ]
         arguments = target, forms, is_looped, index_bound(graphs), policy.FOR_A_CUTOUT
-        found: Comparison = self._device.call(time_forms, *arguments, seconds=2 * policy.FOR_LARGE_CUTOUTS)
+        seconds = 2 * self._patience * policy.FOR_LARGE_CUTOUTS
+        found: Comparison = self._device.call(time_forms, *arguments, seconds=seconds)
         self._log["busy"] |= found.busy
         return found
 

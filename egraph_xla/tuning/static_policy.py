@@ -40,6 +40,14 @@ def without_the_weak(config: Config) -> Config:
     return refuse(config, weak, "not timed")
 
 
+def for_an_untimed_gpu(graph: Graph, config: Config, model: CostModel) -> Config:
+    """Small changes move XLA's fusions there either way, so nothing is changed unless the whole clearly gains."""
+    config = without_the_weak(config)
+    before, after = (sum(model.node_times(own)) for own in (graph, apply_patches(graph, patches_of(config))))
+    is_needed = any(change.is_foreign or change.support.verdict in ("forced", "measured") for change in config)
+    return config if is_needed or before >= policy.PREDICTED_GAIN * after else refuse(config, config, "lost on cost")
+
+
 def largest_new_value(patch: Patch) -> int:
     """In bytes. Whether XLA stores a value or fuses it away differs between its versions, so all count."""
     return max((n.type.nbytes for n in patch.nodes.values() if n.args and n.op not in _VIEWS), default=0)

@@ -22,13 +22,13 @@ from egraph_xla.tuning.task import TuningResult, TuningTask
 def tune(task: TuningTask) -> TuningResult:
     settings, space = task.settings, Space(task)
     if not settings.measures:
-        return TuningResult(outcome_of(space, _by_model(space)))
+        return _untimed(space, _by_model(space), None)
     log: dict[str, Any] = {"measured": False, "inputs": "made up" if task.inputs is None else "given"}
     log |= {"candidates": [], "busy": False}
     try:
         log["device"] = describe(settings.target)
     except Error as error:
-        result = TuningResult(outcome_of(space, _by_model(space)), log=log | {"reason": str(error)})
+        result = _untimed(space, _by_model(space), log | {"reason": str(error)})
     else:
         result = _on_the_device(space, log)
     if settings.tune_budget and result.log and not result.log["measured"] and "reason" in result.log:
@@ -38,7 +38,19 @@ def tune(task: TuningTask) -> TuningResult:
 
 def _by_model(space: Space) -> Config:
     graph, model = space.task.graph, CostModel(space.task.settings.constants)
-    return space.with_favoured_transforms(static_policy.by_the_model(graph, space.propose(Variation()), model))
+    config = static_policy.by_the_model(graph, space.propose(Variation()), model)
+    if space.task.settings.target == "gpu":
+        return static_policy.for_an_untimed_gpu(graph, config, model)
+    return space.with_favoured_transforms(config)
+
+
+def _untimed(space: Space, config: Config, log: dict[str, Any] | None) -> TuningResult:
+    return TuningResult(outcome_of(space, config), _is_input(space, config), log=log)
+
+
+def _is_input(space: Space, config: Config) -> bool:
+    """Writing a graph out hoists and shares values, which on a GPU can cost kernels and memory."""
+    return not config and space.task.settings.target == "gpu"
 
 
 def _on_the_device(space: Space, log: dict[str, Any]) -> TuningResult:
@@ -47,7 +59,7 @@ def _on_the_device(space: Space, log: dict[str, Any]) -> TuningResult:
     if is_too_short := nanoseconds < policy.LEAST_NANOSECONDS and not settings.tune_budget:
         config, log["reason"] = _by_model(space), "it is too short to time"
         if not any(change.is_foreign for change in config):
-            return TuningResult(outcome_of(space, config), log=log)
+            return _untimed(space, config, log)
     with Device(settings.target, settings.memory_limit, task.on_step, task.deadline) as device:
         return device.run(lambda: _measured(Space(task), device, copy.deepcopy(log), is_too_short), task.graph)
 
@@ -80,13 +92,21 @@ def _result(
     is_provisional = log["busy"] or measurer.is_machine_full
     lifetime = 0 if failures else policy.PROVISIONAL_SECONDS if is_provisional else math.inf
     outcome = outcome_of(space, best.config)
-    return TuningResult(outcome, best is AS_WRITTEN, by, log, tuple(dict.fromkeys(warnings)), lifetime)
+    is_input = best is AS_WRITTEN or (best.speedup is None and _is_input(space, best.config))
+    return TuningResult(outcome, is_input, by, log, tuple(dict.fromkeys(warnings)), lifetime)
 
 
 def _needs_a_race(space: Space, config: Config) -> bool:
-    """Our plain changes are safe, except that XLA compiles a loop as a whole, and may take another path for it."""
+    """Our plain changes are safe, except that XLA compiles a loop as a whole, and may take another path for it.
+
+    So it may on a GPU, where it matches patterns for its libraries.
+    """
     task, space.is_raced = space.task, True
-    if task.settings.tune_budget or any(scope.trips > 1 for scope in task.graph.scopes):
+    if (
+        task.settings.tune_budget
+        or task.settings.target == "gpu"
+        or any(scope.trips > 1 for scope in task.graph.scopes)
+    ):
         return True
     if any(change.is_foreign or not change.is_plain for change in config):
         return True
@@ -99,6 +119,8 @@ def _searched(space: Space, moves: Moves, measurer: DeviceMeasurer, config: Conf
     graph, space.is_raced = space.task.graph, measurer.can_time
     if not (measurer.can_run or measurer.is_too_short):
         config = static_policy.without_the_weak(config)
+    if not measurer.can_run and space.task.settings.target == "gpu":
+        config = static_policy.for_an_untimed_gpu(graph, config, space.model)
     if not measurer.can_compile:
         config = static_policy.within_memory(graph, static_policy.within_ops(graph, config, is_checked=False))
         return Candidate(FIRST, space.with_favoured_transforms(config))
