@@ -2,6 +2,7 @@
 
 TIERS = ("exact", "standard", "fast")  # each includes those before it
 TARGETS = ("cpu", "gpu")
+MOMENTS = ("hot", "first-call")  # at which a program is optimized
 TARGET_OF_PLATFORM = {"cpu": "cpu", "cuda": "gpu", "rocm": "gpu", "gpu": "gpu"}
 FORMAT_OF_SUFFIX = {".mlir": "stablehlo", ".mlirbc": "bytecode", ".vhlo": "portable", ".hlo": "hlo", ".pb": "hlo-proto"}
 

@@ -25,6 +25,7 @@ from egraph_xla.system.pools import SEARCHERS
 from egraph_xla.system.progress import progress_bar, show_step
 from egraph_xla.tuning.communication import without_more_communication
 from egraph_xla.tuning.decision_cache import remembered
+from egraph_xla.tuning.job import Job
 from egraph_xla.tuning.task import TuningResult, TuningTask
 from egraph_xla.tuning.tuner import tune
 
@@ -46,16 +47,20 @@ def optimize_program(
     settings: Settings,
     inputs: Sequence[Array] | None = None,
     strict: bool = False,
-    always_remember: bool = False,
+    is_a_call: bool = False,
+    job: Job | None = None,
 ) -> Optimized:
-    """Leaves `program` as it is, and hands it back with the reason if anything goes wrong."""
+    """Leaves `program` as it is, and hands it back with the reason if anything goes wrong.
+
+    `is_a_call` says that the program comes from `jit`, and `job` that it is running meanwhile.
+    """
     started = time.monotonic()
     result = Optimized(program, Report(program.name, settings.numerics, settings.target, warnings=[*program.warnings]))
     deadline = started + settings.time_limit + settings.tune_budget
     try:
         SEARCHERS.warm_up()
         with program.module.context, ir.Location.unknown():
-            _optimize(result, settings, inputs, deadline, always_remember or settings.measures)
+            _optimize(result, settings, inputs, deadline, is_a_call, job)
     except Exception as error:
         reason = str(error) if isinstance(error, OptimizationError) else f"{type(error).__name__}: {error}"
         reason = reason.removeprefix("WorkerFailure: ")[:1000]
@@ -68,15 +73,23 @@ def optimize_program(
 
 
 def _optimize(
-    result: Optimized, settings: Settings, inputs: Sequence[Array] | None, deadline: float, remember: bool
+    result: Optimized,
+    settings: Settings,
+    inputs: Sequence[Array] | None,
+    deadline: float,
+    is_a_call: bool,
+    job: Job | None,
 ) -> None:
     program, report, started = result.program, result.report, time.monotonic()
     graph, origins = read_function(program, deadline)
     result.graph = graph = graph if settings.numerics == "exact" else with_masks_as_selects(graph)
     deadline -= _WRITING_PER_READING * (time.monotonic() - started)
     with progress_bar(f"optimizing {program.name}") as bar:
-        task = TuningTask(program, graph, origins, settings, inputs, deadline, partial(show_step, bar))
+        task = TuningTask(program, graph, origins, settings, inputs, deadline, partial(show_step, bar), is_a_call, job)
+        remember = is_a_call or settings.measures
         decided, report.cached = remembered(task, _decide) if remember else (_decide(task), False)
+    if job and report.cached:
+        job.was_short = True
     result.outcome, result.is_lasting = decided.outcome, decided.lifetime == math.inf
     result.program = program if decided.is_input else task.lowered(decided.outcome.graph)
     report.decided_by, report.tuning = decided.by, decided.log

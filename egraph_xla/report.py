@@ -82,11 +82,14 @@ class Report:
     def _repr_html_(self) -> str:
         return _html(self)
 
-    def to_json(self) -> str:
+    def to_dict(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self)
         for name in _LISTS_OF_CHANGES:
             fields[name] = [{key: value for key, value in c.items() if value is not None} for c in fields[name]]
-        return json.dumps(fields, indent=1) + "\n"
+        return fields
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=1) + "\n"
 
     @staticmethod
     def from_json(text: str | bytes) -> "Report":
@@ -98,17 +101,21 @@ class Report:
 
 
 def one_line(report: Report) -> str:
+    return f"{report.name}: {outcome(report)}"
+
+
+def outcome(report: Report) -> str:
     if report.fallback:
-        return f"{report.name}: handed back unchanged: {report.fallback}"
+        return f"handed back unchanged: {report.fallback}"
     log, count = report.tuning or {}, len(report.changes)
     if not count:
-        return f"{report.name}: no change was worth making"
+        return "no change was worth making"
     if log.get("measured") and log["speedup"]:
         effect = f"measured {log['speedup']:.2f}x"
     else:
         times = (report.predicted_seconds_before, report.predicted_seconds_after)
         effect = "predicted {} to {}".format(*(with_prefix(seconds, "s") for seconds in times))
-    return f"{report.name}: {effect}, with {count} change{'s' * (count > 1)}"
+    return f"{effect}, with {count} change{'s' * (count > 1)}"
 
 
 def summary(report: Report) -> str:

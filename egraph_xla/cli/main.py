@@ -11,7 +11,7 @@ from pathlib import Path
 
 import egraph_xla
 from egraph_xla.errors import Error
-from egraph_xla.options import FORMAT_OF_SUFFIX, MEMORY_LIMIT, TARGETS, TIERS, TIME_LIMIT, TUNE_BUDGET
+from egraph_xla.options import FORMAT_OF_SUFFIX, MEMORY_LIMIT, MOMENTS, TARGETS, TIERS, TIME_LIMIT, TUNE_BUDGET
 from egraph_xla.system.garbage import collect_seldom
 from egraph_xla.system.pools import PARSERS, SEARCHERS
 
@@ -92,6 +92,8 @@ def make_parser() -> argparse.ArgumentParser:
         "run", parents=shared[:1], allow_abbrev=False, help="run a Python script, optimizing what JAX compiles in it"
     )
     run.add_argument("--strict", action="store_true", help="fail, rather than run a program unoptimized")
+    run.add_argument("--when", choices=MOMENTS, help="to optimize a program (default: hot; first-call with --no-tune)")
+    run.add_argument("--report", type=Path, metavar="FILE.json", help="write the summary as JSON too")
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module and its arguments, as for python")
     run.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGUMENT ...]")
 

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 from typing import Any
 
 import egraph_xla
@@ -23,6 +24,8 @@ def run(arguments: argparse.Namespace) -> int:
     line = line[1:] if line[:1] == ["--"] else line
     try:
         options = _checked_options(arguments)
+        if report := arguments.report and arguments.report.absolute():
+            _check_writable(report)
         if not line:
             raise Error("name a script to run, or a module after -m")
         if not (is_module or os.path.exists(line[0])):
@@ -32,9 +35,9 @@ def run(arguments: argparse.Namespace) -> int:
         return 1 if line else 2
     command = [sys.executable, *_interpreter_flags(), "-m" if is_module else "--", *line]
     if os.name == "posix":
-        os.execve(sys.executable, command, _environment(options))
+        os.execve(sys.executable, command, _environment(options, report))
     signal.signal(signal.SIGINT, lambda *_: None)  # the console sends it to the script too
-    return subprocess.call(command, env=_environment(options))
+    return subprocess.call(command, env=_environment(options, report))
 
 
 def _checked_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -45,7 +48,14 @@ def _checked_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
         make_settings(**options)
     rules, costs = [path.absolute() for path in arguments.rules], arguments.costs and arguments.costs.absolute()
-    return options | {"rules": rules, "costs": costs, "strict": arguments.strict}
+    return options | {"rules": rules, "costs": costs, "strict": arguments.strict, "when": arguments.when}
+
+
+def _check_writable(report: Path) -> None:
+    """Now, and not when the job has ended."""
+    nearest = next(own for own in (report, *report.parents) if own.exists())
+    if nearest.is_dir() == (nearest == report) or not os.access(nearest, os.W_OK):
+        raise Error(f"{report}: cannot be written")
 
 
 def _interpreter_flags() -> list[str]:
@@ -55,8 +65,9 @@ def _interpreter_flags() -> list[str]:
     return [flag for flag in flags if flag not in _WITHOUT_STARTUP] + ["-u"] * is_unbuffered
 
 
-def _environment(options: dict[str, Any]) -> dict[str, str]:
+def _environment(options: dict[str, Any], report: Path | None) -> dict[str, str]:
     changed = {name: value for name, value in os.environ.items() if name == "PYTHONPATH"}
-    request = {"options": options, "environment": changed, "home": os.path.dirname(egraph_xla.__path__[0])}
+    request: dict[str, Any] = {"options": options, "report": report, "environment": changed}
+    request["home"] = os.path.dirname(egraph_xla.__path__[0])
     path = os.pathsep.join([*startup.__path__, *filter(None, changed.values())])
     return {**os.environ, "PYTHONPATH": path, "EGRAPH_XLA_RUN": json.dumps(request, default=str)}

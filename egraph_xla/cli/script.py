@@ -1,30 +1,43 @@
 """Within the script's own process. A script may set JAX's variables before it imports JAX, so we do not import it."""
 
 import atexit
+import json
 import os
 import sys
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import wrapt
 
 import egraph_xla
-from egraph_xla.report import one_line  # an import at exit can make Python forget a Ctrl-C, and exit with 1
+from egraph_xla.cli.common import write_output
+from egraph_xla.errors import Error
+from egraph_xla.jitting import balance  # an import at exit can make Python forget a Ctrl-C, and exit with 1
 
-_MOST_LINES = 8
 
-
-def install_with_jax(options: dict[str, Any]) -> None:
+def install_with_jax(options: dict[str, Any], report: str | None) -> None:
+    accounts: list[Any] = []
     installed: list[Any] = []
-    wrapt.register_post_import_hook(lambda _: installed.append(egraph_xla.install(**options)), "jax")
-    atexit.register(_summarize, installed, os.getpid())
+
+    def install(_: object) -> None:
+        installed.append(egraph_xla.install(**options))
+        import_module("egraph_xla.jitting.hook").watchers[-1].accounts = accounts
+
+    wrapt.register_post_import_hook(install, "jax")
+    atexit.register(_summarize, installed, accounts, report, os.getpid())
 
 
-def _summarize(installed: list[Any], process: int) -> None:
-    if os.getpid() != process or not sys.stderr or sys.stderr.closed:
+def _summarize(installed: list[Any], accounts: list[Any], report: str | None, process: int) -> None:
+    if os.getpid() != process:
         return
-    reports, skipped = (installed[0].reports, installed[0].skipped) if installed else ([], 0)
-    failed, seconds = sum(bool(report.fallback) for report in reports), sum(report.seconds for report in reports)
-    counts = f"{len(reports) - failed} optimized in {seconds:.1f} s, {failed} fell back, {skipped} too small to matter"
-    heaviest = sorted(reports, key=lambda report: (not report.fallback, -report.predicted_seconds_before))
-    lines = [f"egraph-xla: programs: {counts}", *(f"  {one_line(report)}" for report in heaviest[:_MOST_LINES])]
-    print(*lines, sep="\n", file=sys.stderr)
+    for account in accounts:
+        account.usage.end_nap()
+    text = balance.as_text(accounts, sum(own.skipped for own in installed))
+    try:
+        if report:
+            write_output(Path(report), json.dumps(balance.as_data(accounts), indent=1) + "\n")
+    except Error as error:
+        text += f"\negraph-xla: error: {error}"
+    if sys.stderr and not sys.stderr.closed:
+        print(text, file=sys.stderr)

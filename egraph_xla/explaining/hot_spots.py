@@ -143,7 +143,7 @@ def _by_looser_tiers(program: Program, settings: Settings) -> dict[str, list[Dif
     """The changes that the cost model would make with rules that this tier leaves out, by the tier they need."""
     loosest = settings._replace(numerics=TIERS[-1], measures=False, tune_budget=0)
     outcome = (
-        optimize_program(program, loosest, always_remember=True).outcome
+        optimize_program(program, loosest, is_a_call=True).outcome
         if loosest.numerics != settings.numerics
         else None
     )

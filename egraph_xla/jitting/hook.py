@@ -1,25 +1,26 @@
 """Sees each module that JAX has finished lowering, and optimizes what is marked, or all of it under `install`."""
 
-import contextlib
 import functools
 import os
 import threading
+import time
 import warnings
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from jax.extend.mlir import ir
 
-from egraph_xla.ir.types import Array
-from egraph_xla.jitting import nested
+from egraph_xla.jitting import executables, nested, worth
+from egraph_xla.jitting.hot import Deferred, HotProgram
 from egraph_xla.jitting.marks import Mark, read_mark, without_mark
 from egraph_xla.jitting.optimizer import Optimizer, Warner
-from egraph_xla.jitting.worth import is_worth_optimizing
-from egraph_xla.mlir import xla
+from egraph_xla.jitting.watching import Account, Watch
+from egraph_xla.mlir import dispatch, xla
 from egraph_xla.mlir.program import Program
-from egraph_xla.readers.arguments import arguments_among
+from egraph_xla.options import TARGET_OF_PLATFORM
+from egraph_xla.readers.arguments import argument_types, arguments_among
 from egraph_xla.readers.closures import closed_over
 from egraph_xla.report import Report
 from egraph_xla.system.interrupts import interruptible
@@ -27,7 +28,6 @@ from egraph_xla.system.interrupts import interruptible
 xla.hide_from_tracebacks(__file__)
 
 _SYMBOLIC = "it has symbolic shapes or is lowered for several platforms"
-_arguments: ContextVar[Any] = ContextVar("arguments", default=None)
 _lock = threading.Lock()
 
 
@@ -38,22 +38,24 @@ class Watcher:
         self.optimizer, self.warner = optimizer, Warner()
         self.reports: list[Report] = []
         self.skipped: list[str] = []
+        self.accounts: list[Account] | None = None  # a list, if somebody will read them
+        self.has_acted = False
+
+
+class _Lowered(NamedTuple):
+    """What the compiling of a module needs to know from its lowering."""
+
+    account: Account | None
+    is_counted: bool
+    deferred: Deferred | None
 
 
 watchers: list[Watcher] = []  # the last one acts
+_lowered = weakref.WeakKeyDictionary[Any, _Lowered]()  # by module
 
 
 def is_switched_off() -> bool:
     return os.environ.get("EGRAPH_XLA_DISABLE", "").lower() not in ("", "0", "false", "no")
-
-
-@contextlib.contextmanager
-def showing_arguments(arguments: Any) -> Iterator[None]:
-    token = _arguments.set(arguments)
-    try:
-        yield
-    finally:
-        _arguments.reset(token)
 
 
 def attach() -> None:
@@ -63,10 +65,23 @@ def attach() -> None:
 
 @functools.cache
 def _attach_once() -> None:
+    """Where only the dispatch is unknown, no call is ever seen, so everything is optimized as it is lowered."""
     xla.rename_exports(without_mark)
-    if not xla.intercept_lowering(_lower):
+    if xla.intercept_lowering(_lower):
+        dispatch.intercept_dispatch(_compile)
+    else:
         message = "egraph_xla: this version of JAX lowers in an unknown way, so everything runs as under jax.jit"
         warnings.warn(message, RuntimeWarning, stacklevel=5)
+
+
+def _compile(compilation: dispatch.Compilation) -> tuple[Any, Watch | None]:
+    if not (known := _lowered.get(compilation.module)):
+        return compilation.compile(), None
+    if known.account and known.deferred:
+        program = HotProgram(known.account, known.is_counted, compilation, known.deferred)
+        return program.first_executable(), program
+    executable = executables.compiled(compilation, executables.key_of(compilation))
+    return executable, Watch(known.account, True) if known.account and known.is_counted else None
 
 
 def _lower(name: str, lower: Callable[[str], xla.Lowering]) -> Any:
@@ -77,50 +92,101 @@ def _lower(name: str, lower: Callable[[str], xla.Lowering]) -> Any:
     if lowering.is_for_inspection or is_switched_off() or not (mark or inner or watcher):
         return lowering.module
     program = Program(mark.name if mark else name.removeprefix("jit(").removesuffix(")"), lowering.module)
-    shown = _arguments.get() if mark else None
-    arguments = arguments_among((lowering.constants, shown), program) if shown else None
-    return _Module(lowering, program, watcher).optimized(mark, inner, arguments)
+    return _Module(lowering, program, watcher, mark, inner).optimized(dispatch.current_arguments())
 
 
 class _Module:
-    def __init__(self, lowering: xla.Lowering, program: Program, watcher: Watcher | None) -> None:
-        self._lowering, self._program, self._watcher = lowering, program, watcher
+    def __init__(
+        self,
+        lowering: xla.Lowering,
+        program: Program,
+        watcher: Watcher | None,
+        mark: Mark | None,
+        inner: dict[str, Mark],
+    ) -> None:
+        self._lowering, self._program, self._watcher, self._mark, self._inner = lowering, program, watcher, mark, inner
+        self._reports: list[Report] = []
 
     @interruptible
-    def optimized(self, mark: Mark | None, inner: dict[str, Mark], arguments: list[Array] | None) -> Any:
-        program, platform, watcher = self._program, self._lowering.platform, self._watcher
+    def optimized(self, arguments: Sequence[Any] | None) -> Any:
+        """`arguments` are those of the call that it is lowered for, if any."""
+        program, platform, started = self._program, self._lowering.platform, time.monotonic()
         if self._lowering.is_symbolic or self._lowering.failure:
-            self._pass_through(mark, inner)
+            self._pass_through()
             return program.module
         with program.module.context, ir.Location.unknown():
-            optimizer = mark.optimizer if mark else None
-            if watcher and not mark:
-                if is_worth_optimizing(program, platform, self._lowering.is_one_operation):
-                    optimizer = watcher.optimizer
-                else:
-                    watcher.skipped.append(program.name)
-            if optimizer or inner:
+            optimizer, module, deferred = self._optimizer(arguments), program.module, None
+            if optimizer or self._inner:
                 program.closed_over = closed_over(program, self._lowering.constants)
-            module, inlined = program.module, nested.optimize_apart(program, inner, optimizer, platform, self._tell)
-            if optimizer:
-                module, report = optimizer.optimize(program, platform, arguments)
-                self._tell(report, [mark, *inlined] if mark else inlined)
+            inlined = nested.optimize_apart(program, self._inner, optimizer, platform, self._tell)
+            marks = [self._mark, *inlined] if self._mark else inlined
+            if optimizer and self._can_wait([optimizer, *(own.optimizer for own in inlined)], arguments):
+                tell = functools.partial(_tell, self._watcher, marks=marks)
+                deferred = Deferred(optimizer, platform, program.closed_over, nested.kept_apart(module), tell)
+            elif optimizer:
+                inputs = functools.partial(arguments_among, (self._lowering.constants, arguments), program)
+                module, report = optimizer.optimize(program, platform, inputs if arguments else None)
+                self._tell(report, marks)
+            if optimizer or self._inner or not self._lowering.is_one_operation:
+                _lowered[module] = self._noted(deferred, time.monotonic() - started)
             return nested.reopened(module)
 
-    def _pass_through(self, mark: Mark | None, inner: dict[str, Mark]) -> None:
-        platform, failure = self._lowering.platform, self._lowering.failure
-        asked = [(own.optimizer, own.name, [own]) for own in filter(None, [mark, *inner.values()])]
+    def _optimizer(self, arguments: Sequence[Any] | None) -> Optimizer | None:
+        program, watcher, lowering = self._program, self._watcher, self._lowering
+        if self._mark or not watcher:
+            return self._mark.optimizer if self._mark else None
+        if self._can_wait([watcher.optimizer], arguments):
+            is_wanted = not lowering.is_one_operation or worth.is_large(program)
+        else:
+            is_wanted = worth.is_worth_optimizing(program, lowering.platform, lowering.is_one_operation)
+        watcher.skipped += [program.name] * (not is_wanted)
+        watcher.has_acted |= is_wanted
+        return watcher.optimizer if is_wanted else None
+
+    def _can_wait(self, optimizers: list[Optimizer], arguments: Sequence[Any] | None) -> bool:
+        """Until it is hot. Devices and hosts would all have to swap at once, and a long call may be the last."""
+        program, platform = self._program, self._lowering.platform
+        if arguments is None or any(own.when != "hot" for own in optimizers) or platform not in TARGET_OF_PLATFORM:
+            return False
+        is_shared = program.count("partitions") * program.count("replicas") > 1 or xla.is_one_of_several_hosts()
+        return not (is_shared or self._is_one_long_call)
+
+    @functools.cached_property
+    def _is_one_long_call(self) -> bool:
+        return worth.is_one_long_call(self._program, self._lowering.platform, self._lowering.longest_scan)
+
+    def _noted(self, deferred: Deferred | None, seconds: float) -> _Lowered:
+        accounts = self._watcher.accounts if self._watcher else None
+        if not (deferred or (self._reports and accounts is not None)):
+            return _Lowered(None, False, None)
+        account = Account(self._program.name, self._lowering.source, list(map(str, argument_types(self._program))))
+        account.report = min(self._reports, key=lambda own: (not own.fallback, not own.changes), default=None)
+        account.bill.waited = seconds
+        if accounts is not None:
+            accounts.append(account)
+        return _Lowered(account, accounts is not None, deferred)
+
+    def _pass_through(self) -> None:
+        platform, failure, mark = self._lowering.platform, self._lowering.failure, self._mark
+        asked = [(own.optimizer, own.name, [own]) for own in filter(None, [mark, *self._inner.values()])]
         asked += [(self._watcher.optimizer, self._program.name, [])] if self._watcher and not mark else []
         for optimizer, name, marks in asked:
             if failure:
                 self._tell(optimizer.failure(name, platform, failure), marks)
             else:
                 self._tell(optimizer.fallback(name, platform, _SYMBOLIC), marks, quietly=True)
+        self._noted(None, 0.0)
 
     def _tell(self, report: Report, marks: list[Mark], quietly: bool = False) -> None:
-        for audience, name in {mark.audience: mark.name for mark in marks}.items():
-            audience.tell(report if name == report.name else replace(report, name=f"{name} in {report.name}"))
-        if self._watcher:
-            self._watcher.reports.append(report)
-        if not quietly:
-            (marks[0].audience.warner if marks else self._watcher.warner if self._watcher else Warner()).warn(report)
+        self._reports.append(report)
+        _tell(self._watcher, report, marks, quietly)
+
+
+def _tell(watcher: Watcher | None, report: Report, marks: list[Mark], quietly: bool = False) -> None:
+    for audience, name in {mark.audience: mark.name for mark in marks}.items():
+        audience.tell(report if name == report.name else replace(report, name=f"{name} in {report.name}"))
+    if watcher:
+        watcher.reports.append(report)
+        watcher.has_acted = True
+    if not quietly:
+        (marks[0].audience.warner if marks else watcher.warner if watcher else Warner()).warn(report)

@@ -32,7 +32,7 @@ class Installation(contextlib.AbstractContextManager["Installation"]):
     def uninstall(self) -> None:
         with contextlib.suppress(ValueError):
             hook.watchers.remove(self._watcher)
-            if self.reports:
+            if self._watcher.has_acted:
                 jax.clear_caches()
 
     def __exit__(self, *_: object) -> None:
@@ -51,8 +51,13 @@ def install(
     time_limit: float = TIME_LIMIT,
     memory_limit: float = MEMORY_LIMIT,
     strict: bool = False,
+    when: str | None = None,
 ) -> Installation:
-    """Optimizes every program that JAX compiles from now on, whoever called `jax.jit`. The options are `jit`'s."""
+    """Optimizes the programs that JAX compiles from now on, whoever called `jax.jit`. The options are `jit`'s.
+
+    `when` is "hot" by default. With `tune=False`, which promises the same results in every run, it is "first-call".
+    """
+    when = when or ("first-call" if tune is False else "hot")
     options: dict[str, Any] = reusable(locals())
     watcher = hook.Watcher(Optimizer.of(**options))
     hook.attach()

@@ -76,6 +76,10 @@ def optimize_apart(
     return inlined_in(None)
 
 
+def kept_apart(module: Any) -> list[str]:
+    return [name for name, function in symbols_of(module).items() if KEPT_APART in function.attributes]
+
+
 def reopened(module: Any) -> Any:
     for function in symbols_of(module).values():
         with contextlib.suppress(KeyError):

@@ -1,17 +1,19 @@
 """The options of one `jit` or `install`, applied to a module."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from egraph_xla.errors import OptimizationError
 from egraph_xla.ir.types import Array
 from egraph_xla.mlir.program import Program
-from egraph_xla.options import TARGET_OF_PLATFORM, TARGETS
+from egraph_xla.options import MOMENTS, TARGET_OF_PLATFORM, TARGETS
 from egraph_xla.report import Report
 from egraph_xla.search.settings import Settings, make_settings
 from egraph_xla.system import cache
+
+Inputs = Callable[[], Sequence[Array] | None]  # copies of a call's arguments, made only if they are needed
 
 
 def reusable(options: dict[str, Any]) -> dict[str, Any]:
@@ -23,16 +25,19 @@ def reusable(options: dict[str, Any]) -> dict[str, Any]:
 class Optimizer:
     settings: dict[str, Settings]  # by target
     strict: bool
+    when: str = field(compare=False)
 
     @staticmethod
-    def of(*, strict: bool = False, **options: Any) -> "Optimizer":
-        return Optimizer({target: make_settings(target=target, **options) for target in TARGETS}, strict)
+    def of(*, when: str, strict: bool = False, **options: Any) -> "Optimizer":
+        if when not in MOMENTS:
+            raise ValueError(f"when must be one of {', '.join(MOMENTS)}, not {when!r}")
+        return Optimizer({target: make_settings(target=target, **options) for target in TARGETS}, strict, when)
 
     @property
     def digest(self) -> str:
-        return cache.digest(self.settings, self.strict)[:12]
+        return cache.digest(self.settings, self.strict, self.when)[:12]
 
-    def optimize(self, program: Program, platform: str, inputs: Sequence[Array] | None) -> tuple[Any, Report]:
+    def optimize(self, program: Program, platform: str, inputs: Inputs | None) -> tuple[Any, Report]:
         """The module to use in place of the program's. Raises only if `strict`."""
         try:
             # A script whose modules are all skipped never pays for importing the pipeline.

@@ -2,13 +2,13 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 from jax.extend.mlir import ir
 
-from egraph_xla.ir.types import Array
+from egraph_xla.jitting.executables import LARGEST_STORED
+from egraph_xla.jitting.optimizer import Inputs
 from egraph_xla.lowering.formats import bytecode
 from egraph_xla.mlir import xla
 from egraph_xla.mlir.program import Program
@@ -16,15 +16,12 @@ from egraph_xla.pipeline import optimize_program
 from egraph_xla.report import Report
 from egraph_xla.search.settings import Settings
 from egraph_xla.system import cache
-from egraph_xla.tuning.decision_cache import key_of
+from egraph_xla.tuning.decision_cache import key_of, known_values
 
 _CLUSTER_MILLISECONDS = 600_000
-_LARGEST_STORED = 16 << 20  # bytes. A larger module is mostly weights, and is quickly made again from its decisions.
 
 
-def optimize_once(
-    program: Program, settings: Settings, inputs: Sequence[Array] | None, strict: bool
-) -> tuple[Any, Report]:
+def optimize_once(program: Program, settings: Settings, inputs: Inputs | None, strict: bool) -> tuple[Any, Report]:
     """The optimized module, in the context of `program`, and the report."""
     addresses = _partitioner_addresses(program.module) if program.count("partitions") > 1 else []
     numbers = [str(at) for at in range(len(addresses))]
@@ -60,31 +57,28 @@ def _rename_partitioners(module: Any, names: dict[str, str]) -> None:
         call.attributes["backend_config"] = ir.StringAttr.get(names.get(name, name), module.context)
 
 
-def _optimized(
-    program: Program, settings: Settings, inputs: Sequence[Array] | None, strict: bool
-) -> tuple[Any, Report]:
+def _optimized(program: Program, settings: Settings, inputs: Inputs | None, strict: bool) -> tuple[Any, Report]:
     started, source = time.monotonic(), cache.Digest()
     program.module.operation.write_bytecode(file=source)
-    key = key_of(source.hash.digest(), settings, program.name, program.has_all_shardings, *_known(program))
+    key = key_of(
+        source.hash.digest(), settings, program.name, program.has_all_shardings, *known_values(program.closed_over)
+    )
     entry, cluster = cache.get(key), xla.cluster_client()
     cached = entry is not None
     if entry is None:
-        optimized = optimize_program(program, settings, inputs, strict, always_remember=True)
-        if source.size > _LARGEST_STORED and not cluster:
+        optimized = optimize_program(
+            program, settings, inputs() if inputs and settings.measures else None, strict, is_a_call=True
+        )
+        if source.size > LARGEST_STORED and not cluster:
             return optimized.program.module, optimized.report
         entry = optimized.report.to_json().encode() + b"\0" + bytecode(optimized.program)
         cached, is_clean = optimized.report.cached, not (optimized.report.fallback or optimized.report.warnings)
-        if is_clean and optimized.is_lasting and source.size <= _LARGEST_STORED:
+        if is_clean and optimized.is_lasting and source.size <= LARGEST_STORED:
             cache.put(key, entry)
     report_text, _, module = (_agreed(cluster, program, settings, entry) if cluster else entry).partition(b"\0")
     report = Report.from_json(report_text)
     report.cached, report.seconds = cached, time.monotonic() - started
     return ir.Module.parse(module, program.module.context), report
-
-
-def _known(program: Program) -> list[object]:
-    """What the result depends on besides the module."""
-    return [list(program.closed_over), *(literal.data for literal in program.closed_over.values())]
 
 
 def _agreed(client: Any, program: Program, settings: Settings, own: bytes) -> bytes:
@@ -102,7 +96,7 @@ def _agreed(client: Any, program: Program, settings: Settings, own: bytes) -> by
         settings.disable,
         settings.enable,
         [r.text for r in settings.rule_texts],
-        *_known(program),
+        *known_values(program.closed_over),
     )
     with contextlib.suppress(jax.errors.JaxRuntimeError):  # another host was first
         client.key_value_set_bytes(key, own)

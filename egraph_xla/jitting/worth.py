@@ -1,14 +1,35 @@
 """Which of the modules that `install` sees do enough work to repay a search."""
 
+import contextlib
+
 from egraph_xla.costs.constants import built_in_constants
+from egraph_xla.costs.loops import Prices
 from egraph_xla.costs.model import CostModel
+from egraph_xla.ir.types import UNMODELLED
 from egraph_xla.mlir.program import Program
 from egraph_xla.options import TARGET_OF_PLATFORM
+from egraph_xla.readers.arguments import argument_types
 from egraph_xla.readers.function import read_function
 
 # In predicted nanoseconds. An eager operation is seldom repeated as often as a jitted step, and seldom gains.
 _LEAST_WORK, _LEAST_WORK_OF_ONE_OPERATION = 1e5, 1e8
 _OPEN_LOOP = 30  # a sampler or solver takes far more trips than the cost model assumes
+_LEAST_BYTES_OF_ONE_OPERATION = 1 << 20
+# A call that takes this long repays a search by itself. Without a long scan, no module is read to find out.
+_LONG_CALL, _LONG_SCAN = 6e10, 200
+
+
+def is_large(program: Program) -> bool:
+    """Whether one eager operation is worth watching."""
+    return sum(own.nbytes for own in argument_types(program) if own != UNMODELLED) >= _LEAST_BYTES_OF_ONE_OPERATION
+
+
+def is_one_long_call(program: Program, platform: str, longest_scan: int) -> bool:
+    with contextlib.suppress(Exception):
+        if longest_scan >= _LONG_SCAN:
+            graph, target = read_function(program)[0], TARGET_OF_PLATFORM[platform]
+            return sum(Prices(built_in_constants(target), target, False).node_times(graph)) >= _LONG_CALL
+    return False
 
 
 def is_worth_optimizing(program: Program, platform: str, is_one_operation: bool) -> bool:

@@ -1,7 +1,6 @@
 """`egraph_xla.jit`."""
 
 import functools
-import types
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -38,10 +37,12 @@ def jit(
     time_limit: float = TIME_LIMIT,
     memory_limit: float = MEMORY_LIMIT,
     strict: bool = False,
+    when: str = "first-call",
     **jax_jit_arguments: Any,
 ) -> Any:
     """`jax.jit`, with the program optimized before XLA compiles it. The options are those of `optimize`.
 
+    With `when="hot"` it starts as under `jax.jit`, and is optimized beside the job once that would pay.
     The result also has `reports`, a list with one Report for each program that it has optimized.
     """
     options = reusable({name: value for name, value in locals().items() if name not in ("fun", "jax_jit_arguments")})
@@ -56,36 +57,11 @@ def jit(
     functools.update_wrapper(jitted, fun, updated=())
     jitted.reports = [] if hook.is_switched_off() else marked.audience.subscribe()
     jitted._egraph_xla = _Made(id(jitted), options)
-    return _Tuned(jitted) if tune else jitted
+    return jitted
 
 
 def options_of(function: Any) -> dict[str, Any]:
-    """Those that it was given, if it came from `jit`."""
-    jitted = function._jitted if isinstance(function, _Tuned) else function
-    made = getattr(jitted, "_egraph_xla", None)
-    return dict(made.options) if made and made.identity == id(jitted) else {}
-
-
-class _Tuned:
-    """Shows the tuner the caller's arguments, which tracing hides."""
-
-    def __init__(self, jitted: Any) -> None:
-        functools.update_wrapper(self, jitted, updated=())
-        self._jitted = jitted
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._jitted, name)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Tuned, (self._jitted,)
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        with hook.showing_arguments((args, kwargs)):
-            return self._jitted(*args, **kwargs)
-
-    def lower(self, /, *args: Any, **kwargs: Any) -> Any:
-        with hook.showing_arguments((args, kwargs)):
-            return self._jitted.lower(*args, **kwargs)
+    """Those of `optimize` that it was given, if it came from `jit`."""
+    made = getattr(function, "_egraph_xla", None)
+    options = made.options if made and made.identity == id(function) else {}
+    return {name: value for name, value in options.items() if name != "when"}

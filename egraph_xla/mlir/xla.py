@@ -1,4 +1,4 @@
-"""Every call into a private part of jax or jaxlib.
+"""Every call into a private part of jax or jaxlib, but for those of `dispatch.py`.
 
 Each name is looked up when it is used, so one that has moved fails only the work that needs it.
 """
@@ -20,7 +20,7 @@ Nest = Any  # None for an array, a tuple of nests for a tuple
 
 _JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 _CONTROL_FLOW = ("jit(scan)", "jit(while)", "jit(cond)")  # JAX's own functions, around the user's code
-_MOVED = (ImportError, AttributeError, LookupError, TypeError)  # how a change in JAX shows
+MOVED = (ImportError, AttributeError, LookupError, TypeError)  # how a change in JAX shows
 
 
 def _mlir() -> Any:
@@ -107,9 +107,16 @@ def cluster_client() -> Any:
     return state.client if state.num_processes > 1 else None
 
 
+def is_one_of_several_hosts() -> bool:
+    """Also true if that cannot be told."""
+    with contextlib.suppress(*MOVED):
+        return cluster_client() is not None
+    return True
+
+
 def hide_from_tracebacks(path: str) -> None:
     """Keeps a file's frames out of the source locations that JAX records."""
-    with contextlib.suppress(*_MOVED):
+    with contextlib.suppress(*MOVED):
         import_module("jax._src.source_info_util").register_exclusion(path)
 
 
@@ -123,6 +130,8 @@ class Lowering(NamedTuple):
     is_one_operation: bool = False  # one of JAX's own functions, called eagerly
     is_for_inspection: bool = False
     constants: Sequence[Any] = ()  # that JAX passes as arguments
+    source: str = ""  # where its function is defined, such as "model.py:12"
+    longest_scan: int = 0  # in trips, among those in no other loop
     failure: Exception | None = None  # why the rest is not known
 
 
@@ -137,9 +146,22 @@ def _described(name: str, jaxpr: Any, keywords: dict[str, Any], result: Any) -> 
             is_one_operation=_JAX_FOLDER in (jaxpr.debug_info.func_src_info or "") and name not in _CONTROL_FLOW,
             is_for_inspection=keywords["lowering_parameters"].override_lowering_rules == (),
             constants=[value for value, _ in hoisted],
+            source=os.path.basename((jaxpr.debug_info.func_src_info or "").partition(" at ")[2]),
+            longest_scan=_longest_scan(jaxpr, set()),
         )
-    except _MOVED as error:
+    except MOVED as error:
         return Lowering(result.module, platforms[0], failure=error)
+
+
+def _longest_scan(jaxpr: Any, seen: set[int]) -> int:
+    lengths = [0]
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "scan":
+            lengths.append(length if isinstance(length := equation.params["length"], int) else 0)
+        elif equation.primitive.name == "jit" and id(inner := equation.params["jaxpr"]) not in seen:
+            seen.add(id(inner))
+            lengths.append(_longest_scan(inner, seen))
+    return max(lengths)
 
 
 def intercept_lowering(intercept: Callable[[str, Callable[[str], Lowering]], Any]) -> bool:
@@ -152,7 +174,7 @@ def intercept_lowering(intercept: Callable[[str, Callable[[str], Lowering]], Any
         is_known &= "module" in home.LoweringResult._fields
         if not (is_known and caller.mlir is home and "mlir.lower_jaxpr_to_module(" in inspect.getsource(caller)):
             return False
-    except (*_MOVED, OSError):
+    except (*MOVED, OSError):
         return False
 
     @wraps(original)
@@ -173,7 +195,7 @@ def intercept_lowering(intercept: Callable[[str, Callable[[str], Lowering]], Any
 
 def rename_exports(rename: Callable[[str], str]) -> None:
     """Has `rename` give the name of each function that `jax.export` exports."""
-    with contextlib.suppress(*_MOVED):
+    with contextlib.suppress(*MOVED):
         home: Any = import_module("jax._src.export._export")
         original = home._export_lowered
 

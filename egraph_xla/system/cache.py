@@ -32,6 +32,10 @@ def _capacity() -> int:
     return int(setting) if setting.isdecimal() else _DEFAULT_BYTES
 
 
+def is_on() -> bool:
+    return _capacity() > 0
+
+
 def digest(*parts: object) -> str:
     hashed = hashlib.sha256()
     for part in parts:
@@ -53,7 +57,7 @@ class Digest:
 def get(key: str) -> bytes | None:
     """`key` is a `digest`."""
     try:
-        if not (_capacity() and _is_trusted(own := folder())):
+        if not (is_on() and _is_trusted(own := folder())):
             return None
         with (path := own / f"{key}{_SUFFIX}").open("rb") as stream:
             if _flaw(os.fstat(stream.fileno())):
@@ -67,7 +71,7 @@ def get(key: str) -> bytes | None:
 
 
 def put(key: str, value: bytes) -> None:
-    if len(value) >= _capacity():
+    if len(value) >= (capacity := _capacity()):
         return
     with contextlib.suppress(OSError):
         (own := folder()).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -75,7 +79,7 @@ def put(key: str, value: bytes) -> None:
         if _is_trusted(own):
             with replacing(own / f"{key}{_SUFFIX}", is_private=True) as stream:
                 stream.writelines([digest(key, value).encode(), value])
-            _evict(own)
+            _evict(own, capacity)
 
 
 def _flaw(status: os.stat_result) -> str:
@@ -104,7 +108,7 @@ def _warn_once(reason: str) -> None:
     warnings.warn(f"egraph_xla: running without a cache, since {reason}; {advice}", RuntimeWarning, stacklevel=1)
 
 
-def _evict(own: Path) -> None:
+def _evict(own: Path, capacity: int) -> None:
     """Removes the least recently used entries beyond the capacity."""
     entries = []
     for path in filter(lambda path: _OURS.fullmatch(path.name), own.iterdir()):
@@ -114,5 +118,5 @@ def _evict(own: Path) -> None:
     used = 0
     for _, size, path in sorted(entries, reverse=True):
         used += size
-        if used > _capacity():
+        if used > capacity:
             path.unlink(missing_ok=True)

@@ -1,7 +1,9 @@
 """The memory and the cores that this process may use: the host's, or less where a container or a scheduler says so."""
 
+import functools
 import math
 import os
+import platform
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,6 +27,11 @@ def available_memory() -> float:
                 reclaimable = sum(_numbers(group / "memory.stat", rf"(?m)^{cached} (\d+)"))
                 rooms.append(limits[0] - sum(_numbers(group / usage)) + reclaimable)
     return max(0.0, min(rooms))
+
+
+@functools.cache
+def processor() -> str:
+    return next(iter(re.findall(r"model name\s*: (.*)", _text(Path("/proc/cpuinfo")))), platform.machine())
 
 
 def cores() -> int:

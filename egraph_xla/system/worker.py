@@ -27,6 +27,7 @@ from egraph_xla.system.interrupts import POLL_SECONDS
 from egraph_xla.system.machine import available_memory
 
 _PR_SET_PDEATHSIG = 1
+_NICENESS = 4  # beside a job that fills every core, a child at 10 takes four times as long, and costs the job the same
 _READY = b"egraph_xla: replies follow\n"  # whatever Python's start-up prints comes before this
 _MEMORY_SHARE = 0.9  # of what is left; past all of it, the system might kill the user's process instead
 _progress_channel: IO[bytes] | None = None
@@ -54,6 +55,13 @@ def send_progress(message: Any) -> None:
     """Hands `message` to the caller's `on_progress`. Outside a worker it does nothing."""
     if _progress_channel:
         _send(_progress_channel, ("progress", message))
+
+
+def ask(message: Any) -> None:
+    """The same, but it returns only once `on_progress` has."""
+    if _progress_channel:
+        _send(_progress_channel, ("question", message))
+        pickle.load(sys.stdin.buffer)
 
 
 def _send(channel: IO[bytes], message: Any) -> None:
@@ -147,6 +155,11 @@ class Worker:
         except psutil.Error:
             return 0
 
+    def lower_priority(self) -> None:
+        """The threads and the children that it starts from now on inherit that."""
+        with contextlib.suppress(psutil.Error):
+            psutil.Process(self._process.pid).nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", _NICENESS))
+
     def call(
         self,
         function: str,
@@ -173,9 +186,11 @@ class Worker:
             kind, payload = self._replies.get(POLL_SECONDS) or ("progress", None)
             if kind == "crash":
                 raise WorkerFailure("crash", payload or self._last_words())
-            if kind != "progress":
+            if kind not in ("progress", "question"):
                 return kind, payload
             on_progress(payload)
+            if kind == "question":
+                self._requests.put("answered")
             if time.monotonic() > deadline:
                 raise WorkerFailure("time limit")
             if self.memory > memory:

@@ -36,6 +36,11 @@ def key_of(program: bytes, settings: Settings, *more: object) -> str:
     return cache.digest(program, rules, options, device, versions(), _code_digest(), *more)
 
 
+def known_values(closed_over: Mapping[int, Literal]) -> list[object]:
+    """What a result depends on besides the module."""
+    return [list(closed_over), *(literal.data for literal in closed_over.values())]
+
+
 @functools.cache
 def _code_digest() -> str:
     """A checkout changes without its version number."""
@@ -47,9 +52,10 @@ def _code_digest() -> str:
 def remembered(task: TuningTask, decide: Callable[[TuningTask], TuningResult]) -> tuple[TuningResult, bool]:
     """And whether it was found in the cache. A graph has no source locations, so moving a line costs nothing."""
     digests = _digests(task.graph)
-    inputs = [array.tobytes() for array in task.inputs or ()]
+    # One call's arguments stand for all, or no later run would find the entry.
+    inputs = [array.tobytes() for array in (not task.is_a_call and task.inputs) or ()]
     source = CODEC.pack(_with_literals(task.graph, digests))
-    key = key_of(source, task.settings, "decided", _shardings(task), *inputs)
+    key = key_of(source, task.settings, "decided", _shardings(task), task.job and task.job.round, *inputs)
     if stored := cache.get(key):
         expiry, result = CODEC.unpack(stored)
         if time.time() < expiry:

@@ -3,20 +3,18 @@
 import contextlib
 import math
 import os
-import platform
 import re
 import threading
 import time
 from collections.abc import Callable
 from importlib import import_module
-from pathlib import Path
 from typing import Any, TypeVar
 
 from egraph_xla.errors import Error, OptimizationError
 from egraph_xla.ir.graph import Graph
 from egraph_xla.lowering.runtime import device_for
 from egraph_xla.system.interrupts import POLL_SECONDS
-from egraph_xla.system.machine import cores
+from egraph_xla.system.machine import cores, processor
 from egraph_xla.system.pools import Pool
 from egraph_xla.system.worker import Worker, WorkerFailure
 from egraph_xla.tuning import gpus
@@ -39,9 +37,7 @@ def describe(target: str) -> str:
     """Raises OptimizationError if this machine has no such device."""
     if target == "gpu":
         return str(device_for(target).device_kind)
-    info = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
-    return f"{names[0] if names else platform.machine()}, {cores()} cores"
+    return f"{processor()}, {cores()} cores"
 
 
 def identity(target: str) -> tuple[str, str]:

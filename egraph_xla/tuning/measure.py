@@ -57,13 +57,14 @@ class DeviceMeasurer:
         self._task, self._device, self._log, self._started = task, device, log, time.monotonic()
         self.input, self.is_too_short = Compiled(0.0, 0, 0), is_too_short
         self._differences: dict[Change, float] = {}
-        self._patience = policy.PATIENCE[task.settings.target]
+        self._patience = policy.PATIENCE_BESIDE_A_JOB if task.job else policy.PATIENCE[task.settings.target]
+        self._quiet = task.job.paused if task.job else contextlib.nullcontext
         self.can_compile = self.can_run = self.can_time = self.is_machine_full = self._has_started = False
         with self._noting_why_not():
             device.worker()  # it starts meanwhile
             _require_small(task)
             seconds = max(self._patience * policy.FOR_COMPILING, task.settings.tune_budget)
-            self._session = Session(task.program, device, task.inputs, seconds, task.graph, is_for_tuning=True)
+            self._session = Session(task.program, device, task.inputs, seconds, task.graph, True, task.is_a_call)
             self.can_compile = True
             if len(task.graph.nodes) >= policy.HEAD_START_NODES:
                 device.in_background(lambda: self._session.compile(INPUT))
@@ -92,12 +93,14 @@ class DeviceMeasurer:
         self.is_machine_full = 3 * peak > min(self._device.memory, available_memory())
         if self.is_machine_full:
             raise OptimizationError("it needs too much memory to run twice")
-        seconds = max(policy.FOR_A_RUN, self._task.settings.tune_budget / 8)
+        seconds = max(policy.FOR_A_RUN * (self._patience if self._task.job else 1), self._task.settings.tune_budget / 8)
         self._session.start(seconds + (peak - temporaries) / policy.DRAWN_BYTES_PER_SECOND)
         self._log["finite_results"] = self._session.check(INPUT).finite
         self.can_run, self.can_time = True, not self.is_too_short
 
     def seconds_left(self, seconds: float) -> float:
+        if job := self._task.job:
+            return min(job.seconds_left(seconds, self.input.seconds), self._task.deadline - time.monotonic())
         seconds = min(self._patience * seconds, max(seconds, self._patience * policy.AT_LENGTH))
         end = min(self._started + seconds, self._task.deadline)
         return end - time.monotonic() - self.input.seconds - 2 * policy.FOR_THE_FAVOURED.seconds
@@ -105,6 +108,8 @@ class DeviceMeasurer:
     def compile(self, name: str, graph: Graph, seconds: float) -> Compiled | None:
         self._task.on_step("timing the whole program")
         self._session.add(name, self._session.text_of(self._task.lowered(graph)))
+        if job := self._task.job:
+            job.spent += job.interference * self.input.seconds
         try:
             return self._session.compile(name, min(seconds + policy.COMPILE_SLACK, 2 * self._session.seconds))
         except WorkerFailure as failure:
@@ -118,7 +123,9 @@ class DeviceMeasurer:
         return 0.0 if agrees else self._session.check(name).error or math.inf
 
     def hidden_difference(self, change: Change) -> float:
-        if not change.patch or (self._log["finite_results"] and not self._session.chaotic_results):
+        # One call's arguments may be as plain as zeros, on which false rules hold.
+        is_telling = self._log["finite_results"] and not (self._task.is_a_call and self._task.inputs is not None)
+        if not change.patch or (is_telling and not self._session.chaotic_results):
             return 0.0
         if change not in self._differences:
             both, target = side_by_side(self._task.graph, change.patch), self._task.settings.target
@@ -131,7 +138,9 @@ class DeviceMeasurer:
 
     def compare(self, rival: str, name: str, rule: StoppingRule) -> Comparison:
         seconds = max(0.0, min(rule.seconds, self._task.deadline - time.monotonic()))
-        found = self._session.compare(rival, name, rule._replace(seconds=seconds))
+        seconds = min(seconds, policy.RACE_BESIDE_A_JOB) if self._task.job else seconds
+        with self._quiet():
+            found = self._session.compare(rival, name, rule._replace(seconds=seconds))
         self._log |= {"measured": True, "busy": self._log["busy"] or found.busy}
         self._log |= {"input_seconds": found.seconds} if rival == INPUT else {}
         return found
@@ -150,13 +159,14 @@ class DeviceMeasurer:
         ]
         arguments = target, forms, is_looped, index_bound(graphs), policy.FOR_A_CUTOUT
         seconds = 2 * self._patience * policy.FOR_LARGE_CUTOUTS
-        found: Comparison = self._device.call(time_forms, *arguments, seconds=seconds)
+        with self._quiet():
+            found: Comparison = self._device.call(time_forms, *arguments, seconds=seconds)
         self._log["busy"] |= found.busy
         return found
 
     def profile(self) -> dict[int, float]:
-        """The input's seconds by origin."""
-        return seconds_by_origin(self._session, self._task)
+        """The input's seconds by origin. It is not worth a job's wait."""
+        return {} if self._task.job else seconds_by_origin(self._session, self._task)
 
 
 def _require_small(task: TuningTask) -> None:

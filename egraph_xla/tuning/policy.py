@@ -36,6 +36,8 @@ LEAST_VALUE, LARGE_VALUE = 0.025, 0.15  # for those two
 FOR_CUTOUTS, FOR_LARGE_CUTOUTS = 2.0, 6.0
 FOR_COMPILING, FOR_A_RUN = 20.0, 4.0  # of the input; past them, there is no time for a second program
 PATIENCE = {"cpu": 1, "gpu": 2.5}  # times the deadlines of a search; on a GPU, XLA autotunes while it compiles
+PATIENCE_BESIDE_A_JOB, RACE_BESIDE_A_JOB = 10, 0.5  # the job goes first, and waits for no longer at a time
+CUTOUTS_BESIDE_A_JOB = 0.1  # of what it may cost; the job waits even while they compile
 DRAWN_BYTES_PER_SECOND = 1e8  # of made-up arguments, which is not the run's own time
 
 # What is worth timing.

@@ -71,6 +71,7 @@ class Session:
         seconds: float,
         graph: Graph | None = None,
         is_for_tuning: bool = False,
+        is_a_call: bool = False,
     ) -> None:
         """With `is_for_tuning`, callbacks are stubbed, and results are compared only where the input's are finite."""
         if program.count("partitions") * program.count("replicas") > 1:
@@ -87,6 +88,7 @@ class Session:
         self._compiled: dict[str, Compiled] = {}
         self._uncompilable: dict[str, Error] = {}
         self._started, self._is_for_tuning = False, is_for_tuning
+        self._may_be_chaotic = arguments is None or is_a_call  # nobody chose them to tell right from wrong
         self.chaotic_results: list[int] = []  # the positions of those that `agrees` no longer compares
 
     def _notice_a_new_worker(self) -> None:
@@ -140,7 +142,7 @@ class Session:
 
     def agrees(self, name: str) -> bool:
         """Whether each result is the input's, or else no further from float64 than the input's like it are."""
-        if self._beyond_tolerance(checked := self.check(name)) and self._arguments is None:
+        if self._beyond_tolerance(checked := self.check(name)) and self._may_be_chaotic:
             arguments = self._allowed, not checked.finite
             self.chaotic_results = self.run(whole_worker.find_steadier_arguments, (), *arguments)
             checked = self.check(name)

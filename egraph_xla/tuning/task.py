@@ -15,6 +15,7 @@ from egraph_xla.mlir.program import Program
 from egraph_xla.search.outcome import Outcome, Proposal, Variation
 from egraph_xla.search.settings import Settings
 from egraph_xla.search.supervisor import run_search
+from egraph_xla.tuning.job import Job
 
 
 @dataclass
@@ -26,6 +27,8 @@ class TuningTask:
     inputs: Sequence[Array] | None
     deadline: float = math.inf
     on_step: Callable[[str], None] = field(default=lambda _: None)
+    is_a_call: bool = False  # `inputs` are those of just one call among many
+    job: Job | None = None  # that runs meanwhile
     may_communicate: bool = False
     _serials: "itertools.count[int]" = field(default_factory=itertools.count)
 

@@ -15,7 +15,7 @@ def _start() -> None:
     sys.path[sys.path.index(folder)] = home = request["home"]
     import_module("egraph_xla")
     sys.path.remove(home)
-    import_module("egraph_xla.cli.script").install_with_jax(request["options"])
+    import_module("egraph_xla.cli.script").install_with_jax(request["options"], request["report"])
     # The machine may have a module of this name too.
     own = sys.modules.pop(__name__)
     sys.modules[__name__] = import_module(__name__) if find_spec(__name__) else own

@@ -1,0 +1,106 @@
+"""Runs one piece of work at a time in a child of low priority, and holds the job's calls while that child times."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from egraph_xla.jitting import usage
+from egraph_xla.system.pools import Pool
+from egraph_xla.system.worker import Worker
+
+_HOME = "egraph_xla.jitting.background_worker"
+_ON_A_CPU = Pool(_HOME, JAX_PLATFORMS="cpu")
+_LONGEST_WAIT = 30.0  # seconds that a call is held, whatever the child does
+_REACHING_THE_GATE = 0.3  # seconds, besides two calls; a job that takes longer is doing something else
+
+
+class Bill:
+    """What work on one program has cost its job, in seconds."""
+
+    waited = beside = 0.0
+
+
+class _State:
+    def __init__(self) -> None:
+        self.slot, self.is_open, self.is_held = threading.Lock(), threading.Event(), threading.Event()
+        self.bill = Bill()
+        self.is_open.set()
+
+
+_state = _State()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_state.__init__)  # type: ignore[misc]
+
+
+def is_free() -> bool:
+    return not _state.slot.locked()
+
+
+def pass_gate(arguments: Sequence[Any]) -> None:
+    if not _state.is_open.is_set():
+        usage.wait_for(arguments)
+        started, bill = time.monotonic(), _state.bill
+        _state.is_held.set()
+        _state.is_open.wait(_LONGEST_WAIT)
+        bill.waited += time.monotonic() - started
+
+
+def start(
+    function: str, arguments: Callable[[], Sequence[Any]], target: str, call_seconds: float, bill: Bill
+) -> Future[Any] | None:
+    """None if other work is running. `arguments` is called in this thread, and only if the work starts."""
+    if not _state.slot.acquire(blocking=False):
+        return None
+    result, started, _state.bill = Future[Any](), time.monotonic(), bill
+
+    noted = started
+
+    def answer(message: Any) -> None:
+        nonlocal noted
+        now = time.monotonic()
+        bill.beside, noted = bill.beside + (now - noted) * _state.is_open.is_set(), now
+        if message == "pause":
+            _state.is_held.clear()
+            _state.is_open.clear()
+            usage.wake_all()
+            _state.is_held.wait(_REACHING_THE_GATE + 2 * call_seconds)
+        elif message == "resume":
+            _state.is_open.set()
+
+    def run(given: Sequence[Any]) -> None:
+        try:
+            with _worker(target) as worker:
+                worker.lower_priority()
+                result.set_result(worker.call(f"{_HOME}:{function}", *given, on_progress=answer))
+        except Exception as error:
+            result.set_exception(error)
+        finally:
+            _state.is_open.set()
+            _state.slot.release()
+
+    try:
+        threading.Thread(target=run, args=(arguments(),), name="egraph_xla", daemon=True).start()
+    except BaseException:
+        _state.slot.release()
+        raise
+    bill.waited += time.monotonic() - started
+    return result
+
+
+@contextlib.contextmanager
+def _worker(target: str) -> Iterator[Worker]:
+    if target == "cpu":
+        with _ON_A_CPU.borrow() as worker:
+            yield worker
+    else:
+        from egraph_xla.tuning.gpus import child_environment
+
+        worker = Worker(_HOME, **child_environment())
+        try:
+            yield worker
+        finally:
+            worker.stop()  # an idle one would keep its share of the GPU

@@ -1,0 +1,47 @@
+"""What the background child runs: it judges a hot program's prospects, or optimizes and compiles it."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+
+from jax.extend.mlir import ir
+
+from egraph_xla.ir.types import Array
+from egraph_xla.jitting import nested
+from egraph_xla.jitting.rounds import Improvement, Parcel
+from egraph_xla.lowering.formats import bytecode
+from egraph_xla.lowering.runtime import device_for
+from egraph_xla.mlir import dispatch, xla
+from egraph_xla.mlir.program import KEPT_APART, Program
+from egraph_xla.mlir.symbols import symbols_of
+from egraph_xla.pipeline import optimize_program
+from egraph_xla.tuning import policy
+from egraph_xla.tuning.job import Job
+
+
+def _program(parcel: Parcel) -> Program:
+    module = ir.Module.parse(parcel.module, xla.make_context())
+    for name in parcel.kept_apart:
+        symbols_of(module)[name].attributes[KEPT_APART] = ir.UnitAttr.get(module.context)
+    return Program(parcel.name, module, closed_over=parcel.closed_over)
+
+
+def predicted_saving(parcel: Parcel) -> float:
+    """The share of the program's time, by the cost model alone."""
+    report = optimize_program(_program(parcel), parcel.settings._replace(measures=False, tune_budget=0)).report
+    return 1 - report.predicted_seconds_after / report.predicted_seconds_before if report.changes else 0.0
+
+
+def improve(parcel: Parcel, inputs: Sequence[Array] | None, job: Job, options: object) -> Improvement:
+    started = time.monotonic()
+    optimized = optimize_program(_program(parcel), parcel.settings, inputs, is_a_call=True, job=job)
+    report, module, executable = optimized.report, None, None
+    if report.changes and ((report.tuning or {}).get("speedup") or policy.LEAST_GAIN) >= policy.LEAST_GAIN:
+        nested.reopened(optimized.program.module)
+        module = bytecode(optimized.program)
+        with contextlib.suppress(Exception):  # only the job's process knows the custom calls that it registered
+            executable = dispatch.compile_elsewhere(optimized.program.module, options, device_for(report.target))
+    else:
+        report.changes, report.declined = [], report.changes + report.declined
+    report.seconds = time.monotonic() - started
+    return Improvement(report, executable, None if executable else module, job.was_short, optimized.is_lasting)

@@ -1,0 +1,44 @@
+"""Keeps what XLA has compiled, so that a later run need not compile it again."""
+
+import contextlib
+import os
+import time
+from typing import Any
+
+import jax
+
+from egraph_xla.mlir.dispatch import Compilation
+from egraph_xla.system import cache
+from egraph_xla.system.machine import processor
+
+LARGEST_STORED = 16 << 20  # bytes. A larger program is mostly weights, and is quickly made again from its decisions.
+_LEAST_COMPILE_SECONDS = 0.1
+
+
+def key_of(compilation: Compilation) -> str | None:
+    """Whoever asks XLA for a dump expects it to compile."""
+    with contextlib.suppress(Exception):
+        if cache.is_on() and "xla_dump" not in os.environ.get("XLA_FLAGS", "") and (key := compilation.key()):
+            return cache.digest("executable", key, processor())
+    return None
+
+
+def loaded(compilation: Compilation, serialized: bytes | None) -> Any:
+    """None if it does not load."""
+    with contextlib.suppress(Exception):
+        return compilation.load(serialized) if serialized else None
+    return None
+
+
+def compiled(compilation: Compilation, key: str | None) -> Any:
+    """Where JAX's own persistent cache is on, this leaves the work to it."""
+    if key is None or jax.config.values["jax_compilation_cache_dir"]:
+        return compilation.compile()
+    if executable := loaded(compilation, cache.get(key)):
+        return executable
+    started, executable = time.monotonic(), compilation.compile()
+    if time.monotonic() - started >= _LEAST_COMPILE_SECONDS:
+        with contextlib.suppress(Exception):
+            if len(serialized := executable.serialize()) <= LARGEST_STORED:
+                cache.put(key, serialized)
+    return executable
