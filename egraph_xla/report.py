@@ -100,6 +100,12 @@ class Report:
         return Report(**fields)
 
 
+def measured_speedup(report: Report) -> float | None:
+    """Of the whole program."""
+    log = report.tuning or {}
+    return log["speedup"] if log.get("measured") else None
+
+
 def one_line(report: Report) -> str:
     return f"{report.name}: {outcome(report)}"
 
@@ -107,11 +113,11 @@ def one_line(report: Report) -> str:
 def outcome(report: Report) -> str:
     if report.fallback:
         return f"handed back unchanged: {report.fallback}"
-    log, count = report.tuning or {}, len(report.changes)
+    count = len(report.changes)
     if not count:
         return "no change was worth making"
-    if log.get("measured") and log["speedup"]:
-        effect = f"measured {log['speedup']:.2f}x"
+    if speedup := measured_speedup(report):
+        effect = f"measured {speedup:.2f}x"
     else:
         times = (report.predicted_seconds_before, report.predicted_seconds_after)
         effect = "predicted {} to {}".format(*(with_prefix(seconds, "s") for seconds in times))

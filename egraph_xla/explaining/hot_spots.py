@@ -143,9 +143,7 @@ def _by_looser_tiers(program: Program, settings: Settings) -> dict[str, list[Dif
     """The changes that the cost model would make with rules that this tier leaves out, by the tier they need."""
     loosest = settings._replace(numerics=TIERS[-1], measures=False, tune_budget=0)
     outcome = (
-        optimize_program(program, loosest, is_a_call=True).outcome
-        if loosest.numerics != settings.numerics
-        else None
+        optimize_program(program, loosest, is_a_call=True).outcome if loosest.numerics != settings.numerics else None
     )
     allowed = {rule.name for rule in settings.rules()}
     tiers = {rule.name: rule.tier for rule in loosest.rules() if rule.name not in allowed and rule.tier}

@@ -15,6 +15,7 @@ from egraph_xla.mlir import dispatch, xla
 from egraph_xla.mlir.program import KEPT_APART, Program
 from egraph_xla.mlir.symbols import symbols_of
 from egraph_xla.pipeline import optimize_program
+from egraph_xla.report import measured_speedup
 from egraph_xla.tuning import policy
 from egraph_xla.tuning.job import Job
 
@@ -36,7 +37,7 @@ def improve(parcel: Parcel, inputs: Sequence[Array] | None, job: Job, options: o
     started = time.monotonic()
     optimized = optimize_program(_program(parcel), parcel.settings, inputs, is_a_call=True, job=job)
     report, module, executable = optimized.report, None, None
-    if report.changes and ((report.tuning or {}).get("speedup") or policy.LEAST_GAIN) >= policy.LEAST_GAIN:
+    if report.changes and (measured_speedup(report) or policy.LEAST_GAIN) >= policy.LEAST_GAIN:
         nested.reopened(optimized.program.module)
         module = bytecode(optimized.program)
         with contextlib.suppress(Exception):  # only the job's process knows the custom calls that it registered

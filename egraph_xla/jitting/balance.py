@@ -10,7 +10,7 @@ if TYPE_CHECKING:  # this is loaded before the script imports JAX
     from egraph_xla.jitting.watching import Account
 
 _MOST_ROWS, _MOST_SHAPES = 8, 3
-_LEAST_SECONDS = 0.01  # of a program that nothing was done for, to be listed
+_LEAST_SHARE = 0.01  # of all programs' time, for one that nothing was done for to be listed
 
 
 def _state(report: Report | None) -> str:
@@ -50,7 +50,8 @@ def as_text(accounts: Sequence["Account"], skipped: int) -> str:
     states = [_state(own.report) for own in accounts if not own.is_too_small]
     counts = [f"{states.count(state)} {state}" for state in ("optimized", "unchanged", "fell back", "not hot")]
     small = skipped + len(accounts) - len(states)
-    listed = [own for own in accounts if own.report or (own.usage.seconds >= _LEAST_SECONDS and not own.is_too_small)]
+    least = _LEAST_SHARE * sum(own.usage.seconds for own in accounts)
+    listed = [own for own in accounts if own.report or (own.usage.seconds >= least and not own.is_too_small)]
     listed.sort(key=lambda own: (_state(own.report) != "fell back", -own.usage.seconds - own.seconds_spent))
     rows = [
         (

@@ -7,17 +7,19 @@ from typing import Any
 
 import jax
 
+from egraph_xla.mlir import xla
 from egraph_xla.mlir.dispatch import Compilation
 from egraph_xla.system import cache
 from egraph_xla.system.machine import processor
 
 LARGEST_STORED = 16 << 20  # bytes. A larger program is mostly weights, and is quickly made again from its decisions.
 _LEAST_COMPILE_SECONDS = 0.1
+_FAILURES = (RuntimeError, ValueError, *xla.MOVED)  # this runs in the caller's thread, whose signals may raise others
 
 
 def key_of(compilation: Compilation) -> str | None:
     """Whoever asks XLA for a dump expects it to compile."""
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(*_FAILURES):
         if cache.is_on() and "xla_dump" not in os.environ.get("XLA_FLAGS", "") and (key := compilation.key()):
             return cache.digest("executable", key, processor())
     return None
@@ -25,7 +27,7 @@ def key_of(compilation: Compilation) -> str | None:
 
 def loaded(compilation: Compilation, serialized: bytes | None) -> Any:
     """None if it does not load."""
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(*_FAILURES):
         return compilation.load(serialized) if serialized else None
     return None
 
@@ -38,7 +40,7 @@ def compiled(compilation: Compilation, key: str | None) -> Any:
         return executable
     started, executable = time.monotonic(), compilation.compile()
     if time.monotonic() - started >= _LEAST_COMPILE_SECONDS:
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(*_FAILURES):
             if len(serialized := executable.serialize()) <= LARGEST_STORED:
                 cache.put(key, serialized)
     return executable

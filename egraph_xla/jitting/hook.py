@@ -18,6 +18,7 @@ from egraph_xla.jitting.marks import Mark, read_mark, without_mark
 from egraph_xla.jitting.optimizer import Optimizer, Warner
 from egraph_xla.jitting.watching import Account, Watch
 from egraph_xla.mlir import dispatch, xla
+from egraph_xla.mlir.attributes import dict_of
 from egraph_xla.mlir.program import Program
 from egraph_xla.options import TARGET_OF_PLATFORM
 from egraph_xla.readers.arguments import argument_types, arguments_among
@@ -149,7 +150,8 @@ class _Module:
         if arguments is None or any(own.when != "hot" for own in optimizers) or platform not in TARGET_OF_PLATFORM:
             return False
         is_shared = program.count("partitions") * program.count("replicas") > 1 or xla.is_one_of_several_hosts()
-        return not (is_shared or self._is_one_long_call)
+        has_open_layouts = 'layout_mode = "auto"' in str(dict_of(program.entry).get("res_attrs"))  # XLA may choose anew
+        return not (is_shared or has_open_layouts or self._is_one_long_call)
 
     @functools.cached_property
     def _is_one_long_call(self) -> bool:

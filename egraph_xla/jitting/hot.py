@@ -7,6 +7,7 @@ import time
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -22,14 +23,15 @@ from egraph_xla.mlir import xla
 from egraph_xla.mlir.dispatch import Call, Compilation
 from egraph_xla.mlir.program import bytecode_of
 from egraph_xla.options import TARGET_OF_PLATFORM
-from egraph_xla.report import Report
+from egraph_xla.report import Report, measured_speedup
 from egraph_xla.system import cache
+from egraph_xla.system.interrupts import interruptible
 from egraph_xla.system.records import Codec
 
 xla.hide_from_tracebacks(__file__)
 
 _CODEC = Codec(History)
-_WATCHED_CALLS = 24  # in a second, which costs the job less than 1%
+_WATCHED_CALLS = 8  # in a second; each costs the job up to a millisecond
 _LEAST_REMEMBERED = 0.25  # seconds of use
 _LARGEST_COPIED = 2 << 30  # bytes of arguments; past that, the timing makes its own
 _RECENTLY = 2.0  # seconds, within which a rival must have run to go first
@@ -48,10 +50,21 @@ class Deferred(NamedTuple):
     tell: Callable[[Report], None]
 
 
+class _Form(NamedTuple):
+    """Of the program, as it runs now."""
+
+    report: Report | None = None
+    serialized: bytes | None = None  # its executable, for a later run
+
+    @property
+    def is_optimized(self) -> bool:
+        return bool(self.report and self.report.changes)
+
+
 class _Replaced(NamedTuple):
     executable: Any
     seconds_a_call: float
-    report: Report | None
+    form: _Form
 
 
 class HotProgram(Watch):
@@ -62,7 +75,7 @@ class HotProgram(Watch):
         self._history, self._earlier_use = History(), 0.0
         self._pending: list[Future[Any]] = []  # at most one, which only one thread can take
         self._replaced: _Replaced | None = None
-        self._stored: tuple[str, bytes | None] = "", None  # the report and the executable for a later run
+        self._form = _Form()
         _programs.add(self)
 
     def first_executable(self) -> Any:
@@ -71,8 +84,7 @@ class HotProgram(Watch):
             history, report, serialized = _CODEC.unpack(entry)
             self._history, self._earlier_use = history, history.used
             if executable := executables.loaded(self._compilation, serialized):
-                self._stored = report, serialized
-                self._tell(dataclasses.replace(Report.from_json(report), cached=True, seconds=0.0))
+                self._tell(_Form(dataclasses.replace(Report.from_json(report), cached=True, seconds=0.0), serialized))
                 return executable
         started, executable = time.monotonic(), executables.compiled(self._compilation, self._key)
         self._history.compile_seconds = max(self._history.compile_seconds, time.monotonic() - started)
@@ -88,13 +100,13 @@ class HotProgram(Watch):
         return key_of(b"", self._settings, self._key, *known_values(self._deferred.closed_over))
 
     def remember(self) -> None:
-        usage, (report, serialized) = self.account.usage, self._stored
+        usage, (report, serialized) = self.account.usage, self._form
         if self._key and usage.seconds >= _LEAST_REMEMBERED:
             lasted = usage.last_call - usage.first_call + usage.seconds_a_call
             history = dataclasses.replace(self._history, used=self._used, lasted=lasted)
-            if self.account.report and self.account.report.changes and not serialized:  # it must be made again
+            if self._form.is_optimized and not serialized:  # it must be made again
                 history = dataclasses.replace(history, rounds=history.rounds - 1, next_round=0.0)
-            cache.put(self._key_of_entry(), _CODEC.pack((history, report, serialized)))
+            cache.put(self._key_of_entry(), _CODEC.pack((history, report and report.to_json(), serialized)))
             cache.put(self._key_of_use(), b"yes")
 
     @property
@@ -111,22 +123,24 @@ class HotProgram(Watch):
         return self._replaced is not None or not self.account.usage.naps(_WATCHED_CALLS, recall)
 
     def observe(self, call: Call) -> list[Any]:
-        try:
-            self._advance(call)
-        except Exception as error:
-            self._history.next_round, optimizer = math.inf, self._deferred.optimizer
-            self._deferred.tell(failure := optimizer.failure(self.account.name, self._deferred.platform, error))
-            self.account.report = self.account.report or failure
-        return super().observe(call)
-
-    def _advance(self, call: Call) -> None:
-        if self._replaced:
-            self._judge(call, self._replaced)
+        if replaced := self._replaced:
+            self._judge(call, replaced)
         elif self._pending:
             for done in [own for own in self._pending if own.done() and self._take(own)]:
-                self._adopt(call, done.result())
+                self._attempt(partial(self._adopt, call, done))
         elif background.is_free() and self._is_ripe() and not any(own._goes_before(self) for own in list(_programs)):
-            self._start(call)
+            self._attempt(partial(self._start, call))
+        return super().observe(call)
+
+    @interruptible
+    def _attempt(self, step: Callable[[], None]) -> None:
+        try:
+            step()
+        except Exception as error:
+            self._history.next_round, self._key, optimizer = math.inf, None, self._deferred.optimizer
+            failure = optimizer.failure(self.account.name, self._deferred.platform, error)
+            if not self._form.is_optimized:
+                self._tell(_Form(failure))
 
     def _take(self, done: Future[Any]) -> bool:
         try:
@@ -167,54 +181,53 @@ class HotProgram(Watch):
         ):
             self._pending.append(started)
 
-    def _adopt(self, call: Call, found: Improvement | float) -> None:
-        if not isinstance(found, Improvement):
+    def _adopt(self, call: Call, done: Future[Improvement | float]) -> None:
+        if not isinstance(found := done.result(), Improvement):
             self._history.predicted_saving = found
             return
         report, account, started = found.report, self.account, time.monotonic()
         if report.fallback:
             raise OptimizationError(report.fallback)
         self._history.note_a_round(self._used, is_final=not found.was_short and found.is_lasting)
-        is_better = ((report.tuning or {}).get("speedup") or math.inf) > (account.speedup or 0)
-        if report.changes and is_better and (executable := self._executable(found, call.executable)):
+        if report.changes and (not self._form.is_optimized or (measured_speedup(report) or 1) > (account.speedup or 1)):
             samples = account.usage.samples.copy()
-            self._replaced = _Replaced(call.executable, median(samples) if samples else math.inf, account.report)
-            account.unoptimized_seconds = account.unoptimized_seconds if account.speedup else account.usage.seconds
-            call.executable, is_small = executable, len(found.executable or b"") <= executables.LARGEST_STORED
-            self._stored = report.to_json(), found.executable if is_small and not report.warnings else None
+            self._replaced = _Replaced(call.executable, median(samples) if samples else math.inf, self._form)
+            call.executable = self._executable(found)
+            if not self._form.is_optimized:
+                account.unoptimized_seconds = account.usage.seconds
             account.usage.note_a_swap()
-            self._tell(report)
-        elif not account.report:
-            self._tell(dataclasses.replace(report, changes=[]))
+            is_stored = len(found.executable or b"") <= executables.LARGEST_STORED and not report.warnings
+            self._tell(_Form(report, found.executable if is_stored else None))
+        elif not self._form.report:
+            self._tell(_Form(report))
         self.remember()
         account.bill.waited += time.monotonic() - started
 
-    def _executable(self, found: Improvement, present: Any) -> Any:
-        """None if XLA chose other layouts for it, as it may where the user leaves them open."""
+    def _executable(self, found: Improvement) -> Any:
         if found.executable:
-            new = self._compilation.load(found.executable)
-        else:
-            new = self._compilation.compile(ir.Module.parse(found.module, xla.make_context()))
-        layouts = [(own.get_parameter_layouts(), own.get_output_layouts()) for own in (present, new)]
-        return new if layouts[0] == layouts[1] else None
+            return self._compilation.load(found.executable)
+        return self._compilation.compile(ir.Module.parse(found.module, xla.make_context()))
 
     def _judge(self, call: Call, replaced: _Replaced) -> None:
         """The job's own calls have the last word."""
         usage = self.account.usage
         if len(usage.samples) < _TRIAL_CALLS:
             return
-        self._replaced = None
-        if (fastest := min(usage.samples.copy())) > _SLOWDOWN * replaced.seconds_a_call:
-            call.executable, self._stored, self.account.report = replaced.executable, ("", None), replaced.report
+        self._replaced, report = None, self._form.report
+        if report and (fastest := min(usage.samples.copy())) > _SLOWDOWN * replaced.seconds_a_call:
+            call.executable = replaced.executable
             usage.note_a_swap()
-            if not (replaced.report and replaced.report.changes):
-                reason = f"its optimized form ran at {replaced.seconds_a_call / fastest:.2f}x in the job"
-                self._tell(self._deferred.optimizer.fallback(self.account.name, self._deferred.platform, reason))
+            speedup = replaced.seconds_a_call / fastest
+            tuning = report.tuning and report.tuning | {"winner": "input", "speedup": 1.0, "in_the_job": speedup}
+            undone = dataclasses.replace(report, changes=[], declined=report.changes, tuning=tuning)
+            self._tell(replaced.form if replaced.form.is_optimized else _Form(undone))
             self.remember()
 
-    def _tell(self, report: Report) -> None:
-        self.account.report = report
-        self._deferred.tell(report)
+    def _tell(self, form: _Form) -> None:
+        self._form = form
+        if form.report:
+            self.account.report = form.report
+            self._deferred.tell(form.report)
 
 
 @atexit.register

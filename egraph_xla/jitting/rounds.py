@@ -10,13 +10,12 @@ from egraph_xla.report import Report
 from egraph_xla.search.settings import Settings
 from egraph_xla.system.machine import cores
 
-WARM_SECONDS = 3.0  # of use, from which the cost model is asked for a program's prospects
-_USUAL_SAVING = 0.2  # of an ordinary program's time. Much of it comes from changes that the model cannot foresee.
-_SEARCH_SECONDS, _COMPILES = 3.0, 3  # of a round: the input, a candidate and the winner
-_TIMING_SECONDS = 0.5
+WARM_SECONDS = 5.0  # of use, from which the cost model is asked for a program's prospects
+_LEAST_SAVING = 0.06  # that is expected, whatever the model says; also about what a round in vain costs a job
+_SEARCH_SECONDS, _COMPILES = 6.0, 3  # of a round, with starting its children; the input, a candidate and the winner
+_TIMING_SECONDS = 1.5
 _SHARE_OF_A_CORE = 0.7  # that work of low priority takes from the job
 _GROWTH = 8  # of the time used, from one round to the next
-_GENEROSITY = 2  # a round may cost this much of what its saving would have been so far
 
 
 class Parcel(NamedTuple):
@@ -58,18 +57,16 @@ class History:
     def work_seconds(self) -> float:
         return _SEARCH_SECONDS + _COMPILES * self.compile_seconds
 
-    def _saving(self, used: float) -> float:
-        return max(_USUAL_SAVING, self.predicted_saving or 0.0) * used
+    def budget(self, used: float) -> float:
+        """A round may cost what its saving would have been so far."""
+        return max(_LEAST_SAVING, self.predicted_saving or 0.0) * used
 
     def repays_a_round(self, used: float) -> bool:
-        return used >= self.next_round and self._saving(used) >= interference() * self.work_seconds + _TIMING_SECONDS
+        return used >= self.next_round and self.budget(used) >= interference() * self.work_seconds + _TIMING_SECONDS
 
     def ends_too_soon(self, elapsed: float) -> bool:
         """Whether this run would be over before a round is, if it goes as the latest did."""
         return elapsed <= 1.2 * self.lasted and self.lasted - elapsed < self.work_seconds
-
-    def budget(self, used: float) -> float:
-        return _GENEROSITY * self._saving(used)
 
     def note_a_round(self, used: float, is_final: bool) -> None:
         self.rounds, self.next_round = self.rounds + 1, math.inf if is_final else _GROWTH * used

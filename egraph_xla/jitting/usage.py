@@ -14,7 +14,7 @@ from egraph_xla.mlir.dispatch import Call
 
 xla.hide_from_tracebacks(__file__)
 
-_FIRST_CALLS = 200  # are all counted
+_FIRST_CALLS = 100  # are all counted
 _NAP_SECONDS = 1.0  # on the fast path, after which a few calls show their rate again
 _TIMED_AT_FIRST, _TIMED_EVERY = 6, 16  # timing a call waits for it, so the host cannot work ahead meanwhile
 _POLLING_ERROR = 0.05
@@ -24,14 +24,14 @@ _napping = weakref.WeakSet["Usage"]()
 
 def wait_for(arrays: Sequence[Any]) -> None:
     """An error stays with its array, and reaches whoever reads that."""
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(RuntimeError):
         for array in arrays:
             if hasattr(array, "block_until_ready"):
                 array.block_until_ready()
 
 
 def _are_ready(arrays: Sequence[Any]) -> bool:
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(RuntimeError):
         return all(array.is_ready() for array in arrays if hasattr(array, "is_ready"))
     return True
 

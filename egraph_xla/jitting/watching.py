@@ -9,7 +9,7 @@ from egraph_xla.jitting.rounds import interference
 from egraph_xla.jitting.usage import Usage
 from egraph_xla.mlir import xla
 from egraph_xla.mlir.dispatch import Call
-from egraph_xla.report import Report
+from egraph_xla.report import Report, measured_speedup
 
 xla.hide_from_tracebacks(__file__)
 
@@ -31,7 +31,7 @@ class Account:
 
     @property
     def speedup(self) -> float | None:
-        return (self.report.tuning or {}).get("speedup") if self.report and self.report.changes else None
+        return measured_speedup(self.report) if self.report and self.report.changes else None
 
     @property
     def seconds_spent(self) -> float:

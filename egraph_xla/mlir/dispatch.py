@@ -85,8 +85,7 @@ class Call:
         kept = [own for at, own in enumerate(self.arguments) if at in runner.kept_var_idx]
         with jax.transfer_guard("allow"):
             buffers = runner.in_handler([*kept, *(runner.mut.in_mut if runner.mut else ())])
-            # NumPy's view of a buffer would keep it from being donated.
-            return [*(np.zeros(0, bool) for _ in runner.ordered_effects), *(np.array(own.copy()) for own in buffers)]
+            return [*(np.zeros(0, bool) for _ in runner.ordered_effects), *map(np.array, buffers)]
 
     @property
     def executable(self) -> Any:

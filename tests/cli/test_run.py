@@ -1,4 +1,6 @@
+import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -27,7 +29,7 @@ def test_a_script_is_optimized_and_keeps_its_arguments_streams_and_status(start,
     done = command("run", "--no-tune", *start, *own, cwd=tmp_path, input="typed\n")
     assert (done.returncode, done.stdout) == (7, f"float64 160000.0 {own} typed __main__\n"), done.stderr
     assert "1 optimized" in done.stderr
-    assert "chain: predicted" in done.stderr
+    assert re.search("chain .* predicted", done.stderr)
 
 
 INQUIRY = """
@@ -97,8 +99,37 @@ def test_signals_reach_the_script(handling, number, status, tmp_path):
 
 @pytest.mark.parametrize(
     ("line", "said"),
-    [(["absent.py"], "absent.py: No such file"), ([], "name a script"), (["--disable", "nonesuch", "x"], "nonesuch")],
+    [
+        (["absent.py"], "absent.py: No such file"),
+        ([], "name a script"),
+        (["--disable", "nonesuch", "x"], "nonesuch"),
+        (["--report", ".", "x"], "cannot be written"),
+    ],
 )
 def test_a_mistake_is_one_line(line, said):
     done = command("run", *line)
     assert (done.returncode != 0, said in done.stderr, done.stderr.count("\n")) == (True, True, 1)
+
+
+SERVING = """
+import jax, numpy as np
+def project(a, v): return a @ a @ v
+for size in (400, 500):
+    for _ in range(7):
+        jax.jit(project)(np.ones((size, size), "f4"), np.ones(size, "f4"))
+"""
+
+
+@pytest.mark.parametrize(("flags", "state"), [([], "not hot"), (["--when", "first-call", "--no-tune"], "optimized")])
+def test_the_summary_tells_programs_apart_and_ends_with_the_balance(flags, state, tmp_path):
+    (tmp_path / "serve.py").write_text(SERVING)
+    done = command("run", *flags, "--report", "out/run.json", "serve.py", cwd=tmp_path)
+    assert f"2 {state}" in done.stderr
+    assert re.search(r"project +serve.py:3 +f32\[500,500\] f32\[500\] +7 ", done.stderr)
+    assert re.search(r"saved 0.0 s: a loss of [\d.]+ s\n$", done.stderr)
+    data = json.loads((tmp_path / "out" / "run.json").read_text())
+    assert [(own["shapes"][1], own["calls"], own["state"]) for own in data["programs"]] == [
+        ("f32[400]", 7, state),
+        ("f32[500]", 7, state),
+    ]
+    assert data["seconds_spent"] == sum(own["seconds_spent"] for own in data["programs"]) > 0

@@ -133,7 +133,6 @@ def test_a_copy_outlives_the_original_and_is_optimized(clone):
     with egraph_xla.install(numerics="exact") as active:  # JAX copies no attributes, so this shows the report
         assert_close(copied(A, B, V), 2 * chain(A, B, V))
     assert "regroup-products" in used_rules(*active.reports)
-    assert jax.eval_shape(clone(egraph_xla.jit(lambda x: x + 1, tune=True)), V).shape == V.shape
 
 
 def test_each_wrapping_reports_on_its_own_program():

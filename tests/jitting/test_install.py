@@ -77,7 +77,7 @@ def test_explaining_sees_the_plain_program_and_leaves_the_function_optimized():
 
 
 def test_a_failure_is_reported_and_the_program_runs():
-    with pytest.warns(RuntimeWarning, match="time limit"), egraph_xla.install(time_limit=1e-6) as active:
+    with pytest.warns(RuntimeWarning, match="time limit"), install(strict=False, time_limit=1e-6) as active:
         assert_close(jax.jit(chain)(*LARGE), chain(*LARGE))
     assert ["time limit" in report.fallback for report in active.reports] == [True]
 

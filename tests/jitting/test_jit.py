@@ -206,7 +206,8 @@ def was_cached(**options):
     return fast.reports[0].cached
 
 
-def test_cache_hits_and_keys(private_cache, tmp_path):
+def test_cache_hits_and_keys(private_cache, tmp_path, monkeypatch):
+    monkeypatch.setattr("egraph_xla.jitting.executables._LEAST_COMPILE_SECONDS", float("inf"))
     path = write_rule(tmp_path, "; nothing")
     choices = [{}, {}, {"numerics": "exact"}, {"rules": [path]}, {"rules": [path]}, {"rules": [path], "edit": 1}]
     found = []
