@@ -128,8 +128,7 @@ class _Module:
                 inputs = functools.partial(arguments_among, (self._lowering.constants, arguments), program)
                 module, report = optimizer.optimize(program, platform, inputs if arguments else None)
                 self._tell(report, marks)
-            if optimizer or self._inner or not self._lowering.is_one_operation:
-                _lowered[module] = self._noted(deferred, time.monotonic() - started)
+            _lowered[module] = self._noted(deferred, time.monotonic() - started)
             return nested.reopened(module)
 
     def _optimizer(self, arguments: Sequence[Any] | None) -> Optimizer | None:

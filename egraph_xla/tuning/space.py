@@ -35,6 +35,7 @@ class Space:
         self.changes: list[Change] = []  # all that have been offered
         self.parts: dict[Change, Part] = {}  # what each change of a transform does
         self.proposals: list[Proposal] = []
+        self.variations: list[tuple[Variation, Config]] = []  # each with what it proposed
         self.is_raced = False  # whether the result will be timed against the input
         # A user's costs may be wrong, so they alone never excuse a change from its timing.
         self.model = CostModel(built_in_constants(settings.target))
@@ -58,6 +59,7 @@ class Space:
             for old in self._work_removed(patch):
                 self._owners[old].append(change)
         self.changes += changes
+        self.variations.append((variation, Config(changes)))
         return Config(changes)
 
     def _change_of(self, patch: Patch) -> Change:

@@ -7,7 +7,7 @@ from typing import Any
 from egraph_xla.costs.model import CostModel
 from egraph_xla.errors import Error
 from egraph_xla.search.outcome import Variation
-from egraph_xla.tuning import policy, static_policy
+from egraph_xla.tuning import policy, precedents, static_policy
 from egraph_xla.tuning.change import Candidate, Config, Status
 from egraph_xla.tuning.device import Device, describe
 from egraph_xla.tuning.measure import DeviceMeasurer
@@ -60,6 +60,9 @@ def _on_the_device(space: Space, log: dict[str, Any]) -> TuningResult:
         config, log["reason"] = _by_model(space), "it is too short to time"
         if not any(change.is_foreign for change in config):
             return _untimed(space, config, log)
+    elif (precedent := precedents.recall(space)) and precedent.is_input:
+        space.propose(Variation())
+        return TuningResult(outcome_of(space, Config()), True, log=log | {"reason": "a like shape gained nothing"})
     with Device(settings.target, settings.memory_limit, task.on_step, task.deadline) as device:
         return device.run(lambda: _measured(Space(task), device, copy.deepcopy(log), is_too_short), task.graph)
 
@@ -67,11 +70,29 @@ def _on_the_device(space: Space, log: dict[str, Any]) -> TuningResult:
 def _measured(space: Space, device: Device, log: dict[str, Any], is_too_short: bool) -> TuningResult:
     measurer = DeviceMeasurer(space.task, device, log, is_too_short)
     cutouts = Microbenchmarks(space, measurer)
-    best = Candidate(FIRST, _by_model(space) if is_too_short else cutouts.favoured())
-    if cutouts.unsettled or _needs_a_race(space, best.config):
-        best = _searched(space, Moves(space, cutouts, measurer.profile), measurer, best.config, log)
+    if not (best := _confirmed(space, measurer, log)):
+        best = Candidate(FIRST, _by_model(space) if is_too_short else cutouts.favoured())
+        if cutouts.unsettled or _needs_a_race(space, best.config):
+            best = _searched(space, Moves(space, cutouts, measurer.profile), measurer, best.config, log)
     log["cutouts"] = {"timed": cutouts.timed, "remembered": cutouts.remembered}
-    return _result(space, best, measurer, device.failures, log)
+    result = _result(space, best, measurer, device.failures, log)
+    if log["measured"] and result.lifetime == math.inf:
+        if not log.get("from_another_shape"):
+            precedents.record(space, best.config, result.is_input)
+        elif result.is_input:
+            precedents.record(space, None)
+    return result
+
+
+def _confirmed(space: Space, measurer: DeviceMeasurer, log: dict[str, Any]) -> Candidate | None:
+    """What is left of another shape's winner, once it has raced the input."""
+    if measurer.is_too_short or not (precedent := precedents.recall(space)):
+        return None
+    measurer.start()
+    if not measurer.can_time:
+        return None
+    space.is_raced = log["from_another_shape"] = True
+    return Search(precedents.NoMoves(space), measurer, 0, log).run(precedents.replayed(space, precedent))
 
 
 def _result(

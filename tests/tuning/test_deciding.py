@@ -172,6 +172,31 @@ def test_the_model_alone_runs_nothing_and_says_so(clock, options):
     assert "predicted to save" in text.changes(report)
 
 
+def report_for_rows(fast, rows):
+    fast(normal(rows, 768), *LARGE[1:])
+    return fast.reports[-1]
+
+
+def test_another_shape_only_confirms_the_winner(clock):
+    fast = egraph_xla.jit(lambda *args: chain(*args), strict=True)
+    assert "from_another_shape" not in report_for_rows(fast, 700).tuning
+    clock.calls.clear()
+    report = report_for_rows(fast, 600)
+    assert (report.tuning["from_another_shape"], "regroup-products" in used_rules(report)) == (True, True)
+    assert (clock.count(cutout_worker.time_forms), clock.count(whole_worker.compare_loaded)) == (0, 1)
+    assert "from_another_shape" not in report_for_rows(fast, 40).tuning
+
+
+def test_a_winner_that_loses_on_another_shape_is_withdrawn(clock):
+    fast = egraph_xla.jit(lambda *args: chain(*args), strict=True)
+    report_for_rows(fast, 700)
+    clock.whole = 0.5
+    assert report_for_rows(fast, 600).changes == []
+    assert "from_another_shape" not in report_for_rows(fast, 500).tuning
+    clock.calls.clear()
+    assert (report_for_rows(fast, 400).tuning["reason"], clock.calls) == ("a like shape gained nothing", [])
+
+
 def test_wrong_costs_do_not_excuse_a_change_from_its_trial(clock, tmp_path):
     costs = tmp_path / "costs.json"
     free = dict.fromkeys(egraph_xla.optimize(lower(jnp.abs, LARGE[0]), tune=False).report.work_before, 0)
