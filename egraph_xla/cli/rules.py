@@ -9,8 +9,9 @@ from egraph_xla.cli import proofs
 from egraph_xla.display.tables import table
 from egraph_xla.language import library
 from egraph_xla.language.reference import reference
+from egraph_xla.language.rules import Rule
 from egraph_xla.proving.statuses import known_status
-from egraph_xla.search.settings import make_settings
+from egraph_xla.search.settings import Settings, make_settings
 from egraph_xla.system.progress import progress_bar
 from egraph_xla.transforms import catalogue
 
@@ -23,9 +24,15 @@ def run(arguments: argparse.Namespace) -> int:
     return {"list": _list, "check": _check, "prove": proofs.run, "audit": _audit}[arguments.action](arguments)
 
 
-def _list(arguments: argparse.Namespace) -> int:
+def _selected(arguments: argparse.Namespace) -> tuple[Settings, list[Rule]]:
+    """The rules of every target."""
     settings = make_settings(arguments.numerics, "cpu", arguments.paths, arguments.disable, arguments.enable)
-    used = set(settings.rules())
+    named = settings.disable, settings.enable, catalogue.NAMES
+    return settings, library.select(settings.numerics, settings.rule_texts, *named)
+
+
+def _list(arguments: argparse.Namespace) -> int:
+    settings, used = _selected(arguments)
     files = {text.path: library.compile_file(text) for text in (*library.built_in_texts(), *settings.rule_texts)}
     rows = [
         (
@@ -34,16 +41,25 @@ def _list(arguments: argparse.Namespace) -> int:
             "on" if rule in used else "off",
             status.word if (status := known_status(rule, files[rule.path])) else "not tried",
             f"{rule.path.name}:{rule.source.line}",
+            " ".join(rule.targets),
             rule.summary.split(". ")[0],
         )
         for rule in library.all_rules(settings.rule_texts)
     ]
     made = catalogue.selected(settings.disable, settings.enable)
     rows += [
-        (own.name, "exact", "on" if own in made else "off", "", library.RESTRUCTURINGS, own.summary)
+        (
+            own.name,
+            "exact",
+            "on" if own in made else "off",
+            "",
+            library.RESTRUCTURINGS,
+            " ".join(own.targets),
+            own.summary,
+        )
         for own in catalogue.TRANSFORMS
     ]
-    print(table([("rule", "tier", "state", "proof", "file", "what it does"), *rows]))
+    print(table([("rule", "tier", "state", "proof", "file", "for", "what it does"), *rows]))
     return 0
 
 
@@ -68,7 +84,7 @@ def _check(arguments: argparse.Namespace) -> int:
 
 
 def _audit(arguments: argparse.Namespace) -> int:
-    rules = make_settings(arguments.numerics, "cpu", arguments.paths, arguments.disable, arguments.enable).rules()
+    _, rules = _selected(arguments)
     programs = claims = 0
     at_fault: set[str] = set()
     with progress_bar("auditing", arguments.programs) as bar:
