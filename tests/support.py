@@ -2,6 +2,7 @@ import functools
 import re
 import subprocess
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -97,6 +98,14 @@ def module_of(graph):
 def command(*args, **options):
     line = [sys.executable, "-m", "egraph_xla", *map(str, args)]
     return subprocess.run(line, capture_output=True, text=True, timeout=300, check=False, **options)
+
+
+def until(is_done, step=lambda: None):
+    deadline = time.monotonic() + 120
+    while not is_done():
+        assert time.monotonic() < deadline
+        step()
+        time.sleep(0.02)
 
 
 def write_rule(folder, text, tier="exact", name="mine.egg"):

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import egraph_xla
+from egraph_xla.jitting.rounds import History
 from egraph_xla.tuning import gpus
 from experiments import workloads
-from tests.support import assert_close, chain, lower, normal, used_rules
+from tests.support import assert_close, chain, lower, normal, until, used_rules
 from tests.transforms.programs import check_random_program
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
@@ -74,6 +75,16 @@ def test_a_callback_runs_once():
     jax.block_until_ready((fast := egraph_xla.jit(logged, strict=True))(*RECURRENT))
     jax.effects_barrier()
     assert (len(seen), fast.reports[0].tuning["measured"]) == (1, True)
+
+
+def test_a_hot_program_is_swapped(monkeypatch):
+    monkeypatch.setattr(History, "repays_a_round", lambda self, used: not self.rounds)
+    monkeypatch.setattr("egraph_xla.jitting.hot._SLOWDOWN", float("inf"))
+    args = [jnp.asarray(own) for own in (normal(4096, 4096), normal(4096, 4096), normal(4096))]
+    fast = egraph_xla.jit(lambda *args: chain(*args), when="hot", tune=False, strict=True)
+    until(lambda: fast.reports, lambda: fast(*args))
+    assert "regroup-products" in used_rules(*fast.reports)
+    assert_close(fast(*args), args[0] @ (args[1] @ args[2]), 3e-3)
 
 
 def test_a_profile_finds_the_lines_of_the_kernels():

@@ -73,6 +73,20 @@ def test_what_xla_has_a_gpu_kernel_for_stays(function, kept):
     assert re.search(kept, for_cuda(function, S((4096, 1000), "f4"))[0], re.DOTALL)
 
 
+def test_small_factorizations_share_one_call():
+    def factors(*matrices):
+        return [lax.linalg.cholesky(own, symmetrize_input=False) for own in matrices]
+
+    text, _ = for_cuda(factors, *[S((32, 32), "f4")] * 8, enable="merge-choleskys")
+    assert text.count("potrf") == 1
+
+
+def test_an_untimed_program_without_a_clear_gain_is_the_input():
+    source = lower(lambda x, w: jnp.tanh(x.T.T @ w) * 1, S((4096, 4096), "f4"), S((4096, 4096), "f4")).as_text()
+    result = optimize(source, target="gpu", strict=True)
+    assert (result.report.changes, result.stablehlo.split()) == ([], source.split())
+
+
 def test_a_rule_serves_the_target_that_it_names(tmp_path):
     path = write_rule(tmp_path, '(rewrite (Floor (Ceil x)) (Ceil x) :target gpu :name "mine")')
 

@@ -21,7 +21,7 @@ from egraph_xla.mlir import dispatch, xla
 from egraph_xla.mlir.attributes import dict_of
 from egraph_xla.mlir.program import Program
 from egraph_xla.options import TARGET_OF_PLATFORM
-from egraph_xla.readers.arguments import argument_types, arguments_among
+from egraph_xla.readers.arguments import LARGEST_COPIED, argument_bytes, argument_types, arguments_among
 from egraph_xla.readers.closures import closed_over
 from egraph_xla.report import Report
 from egraph_xla.system.interrupts import interruptible
@@ -126,7 +126,9 @@ class _Module:
                 deferred = Deferred(optimizer, platform, program.closed_over, nested.kept_apart(module), tell)
             elif optimizer:
                 inputs = functools.partial(arguments_among, (self._lowering.constants, arguments), program)
-                module, report = optimizer.optimize(program, platform, inputs if arguments else None)
+                module, report = optimizer.optimize(
+                    program, platform, inputs if arguments and self._is_copied() else None
+                )
                 self._tell(report, marks)
             _lowered[module] = self._noted(deferred, time.monotonic() - started)
             return nested.reopened(module)
@@ -143,12 +145,16 @@ class _Module:
         watcher.has_acted |= is_wanted
         return watcher.optimizer if is_wanted else None
 
+    def _is_copied(self) -> bool:
+        """Whether a call's arguments serve its timing. A program on several devices gets none."""
+        return argument_bytes(self._program) <= LARGEST_COPIED and self._program.devices == 1
+
     def _can_wait(self, optimizers: list[Optimizer], arguments: Sequence[Any] | None) -> bool:
         """Until it is hot. Devices and hosts would all have to swap at once, and a long call may be the last."""
         program, platform = self._program, self._lowering.platform
         if arguments is None or any(own.when != "hot" for own in optimizers) or platform not in TARGET_OF_PLATFORM:
             return False
-        is_shared = program.count("partitions") * program.count("replicas") > 1 or xla.is_one_of_several_hosts()
+        is_shared = program.devices > 1 or xla.is_one_of_several_hosts()
         has_open_layouts = 'layout_mode = "auto"' in str(dict_of(program.entry).get("res_attrs"))  # XLA may choose anew
         return not (is_shared or has_open_layouts or self._is_one_long_call)
 

@@ -23,6 +23,7 @@ from egraph_xla.mlir import xla
 from egraph_xla.mlir.dispatch import Call, Compilation
 from egraph_xla.mlir.program import bytecode_of
 from egraph_xla.options import TARGET_OF_PLATFORM
+from egraph_xla.readers.arguments import LARGEST_COPIED
 from egraph_xla.report import Report, measured_speedup
 from egraph_xla.system import cache
 from egraph_xla.system.interrupts import interruptible
@@ -33,7 +34,6 @@ xla.hide_from_tracebacks(__file__)
 _CODEC = Codec(History)
 _WATCHED_CALLS = 8  # in a second; each costs the job up to a millisecond
 _LEAST_REMEMBERED = 0.25  # seconds of use
-_LARGEST_COPIED = 2 << 30  # bytes of arguments; past that, the timing makes its own
 _RECENTLY = 2.0  # seconds, within which a rival must have run to go first
 _TRIAL_CALLS, _SLOWDOWN = 5, 1.1  # a new form goes again if even its fastest call is that much slower than usual
 
@@ -117,6 +117,10 @@ class HotProgram(Watch):
     def _has_settled(self) -> bool:
         return self.account.is_too_small or (self._history.next_round == math.inf and not self._replaced)
 
+    @property
+    def _is_wanted(self) -> bool:
+        return not self._has_settled or super()._is_wanted
+
     def stays_on_the_slow_path(self, recall: Callable[[], None] | None) -> bool:
         if self._has_settled:
             return super().stays_on_the_slow_path(recall)
@@ -171,7 +175,7 @@ class HotProgram(Watch):
         def for_a_round() -> tuple[Any, ...]:
             from egraph_xla.tuning.job import Job
 
-            is_copied = sum(getattr(own, "nbytes", 0) for own in call.arguments) <= _LARGEST_COPIED
+            is_copied = sum(getattr(own, "nbytes", 0) for own in call.arguments) <= LARGEST_COPIED
             job = Job(history.rounds, history.budget(used), rounds.interference())
             return parcel(), call.inputs() if is_copied else None, job, self._compilation.options
 

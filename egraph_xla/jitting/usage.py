@@ -18,6 +18,7 @@ _FIRST_CALLS = 100  # are all counted
 _NAP_SECONDS = 1.0  # on the fast path, after which a few calls show their rate again
 _TIMED_AT_FIRST, _TIMED_EVERY = 6, 16  # timing a call waits for it, so the host cannot work ahead meanwhile
 _POLLING_ERROR = 0.05
+_SHORTEST_FOR_GOOD = 2e-3  # seconds of a call that stays on the slow path if it cannot be called back
 
 _napping = weakref.WeakSet["Usage"]()
 
@@ -34,6 +35,13 @@ def _are_ready(arrays: Sequence[Any]) -> bool:
     with contextlib.suppress(RuntimeError):
         return all(array.is_ready() for array in arrays if hasattr(array, "is_ready"))
     return True
+
+
+def _try_to_start(thread: threading.Thread) -> None:
+    """An exiting Python starts no thread, and a call of the user's must not fail for that."""
+    thread.daemon = True
+    with contextlib.suppress(RuntimeError):
+        thread.start()
 
 
 def wake_all() -> None:
@@ -91,22 +99,22 @@ class Usage:
 
         self._first_seconds = (time.perf_counter() - started) * can_start
         if can_start and not _are_ready(results[-1:]):
-            threading.Thread(target=poll, args=(results[-1:],), daemon=True).start()
+            _try_to_start(threading.Thread(target=poll, args=(results[-1:],)))
         return results
 
     def naps(self, calls_a_second: int, recall: Callable[[], None] | None) -> bool:
         """Whether it goes to the fast path for a while, as it does once it has had so many calls on the slow one."""
         count, since = self._stretch
-        if count < calls_a_second or self.calls < _FIRST_CALLS or recall is None:
+        if count < calls_a_second or self.calls < _FIRST_CALLS:
             return False
+        if recall is None:
+            return self.seconds_a_call < _SHORTEST_FOR_GOOD
         self._stretch, elapsed = (0, 0.0), self.last_call - since
         if not 0 < elapsed < _NAP_SECONDS:
             return False
         self._nap = (count - 1) / elapsed, recall
         _napping.add(self)
-        timer = threading.Timer(_NAP_SECONDS, self.wake)
-        timer.daemon = True
-        timer.start()
+        _try_to_start(threading.Timer(_NAP_SECONDS, self.wake))
         return True
 
     def wake(self) -> None:

@@ -53,7 +53,11 @@ class Watch:
 
     def observe(self, call: Call) -> list[Any]:
         background.pass_gate(call.arguments)
-        return self.account.usage.run(call)
+        return self.account.usage.run(call) if self._is_wanted else call.run()
+
+    @property
+    def _is_wanted(self) -> bool:
+        return self._is_counted and not self.account.is_too_small
 
     def stays_on_the_slow_path(self, recall: Callable[[], None] | None) -> bool:
-        return self._is_counted and not self.account.is_too_small and not self.account.usage.naps(_FEW_CALLS, recall)
+        return self._is_wanted and not self.account.usage.naps(_FEW_CALLS, recall)

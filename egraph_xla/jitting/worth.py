@@ -5,10 +5,9 @@ import contextlib
 from egraph_xla.costs.constants import built_in_constants
 from egraph_xla.costs.loops import Prices
 from egraph_xla.costs.model import CostModel
-from egraph_xla.ir.types import UNMODELLED
 from egraph_xla.mlir.program import Program
 from egraph_xla.options import TARGET_OF_PLATFORM
-from egraph_xla.readers.arguments import argument_types
+from egraph_xla.readers.arguments import argument_bytes
 from egraph_xla.readers.function import read_function
 
 # In predicted nanoseconds. An eager operation is seldom repeated as often as a jitted step, and seldom gains.
@@ -21,7 +20,7 @@ _LONG_CALL, _LONG_SCAN = 6e10, 200
 
 def is_large(program: Program) -> bool:
     """Whether one eager operation is worth watching."""
-    return sum(own.nbytes for own in argument_types(program) if own != UNMODELLED) >= _LEAST_BYTES_OF_ONE_OPERATION
+    return argument_bytes(program) >= _LEAST_BYTES_OF_ONE_OPERATION
 
 
 def is_one_long_call(program: Program, platform: str, longest_scan: int) -> bool:

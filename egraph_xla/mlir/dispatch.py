@@ -160,12 +160,12 @@ def _observed(original: Callable[..., Any], runner: Any, /, *args: Any) -> Any:
 def _fast_path(original: Callable[..., Any], executable: Any, /, *rest: Any) -> Any:
     """JAX's C++ dispatch keeps what this returns, and then calls the executable without a word to Python."""
     runner, _this_thread.asks_again = getattr(executable, "unsafe_call", None), False
-    if runner and (observer := _observers.get(runner)):
-        executable.xla_executable = runner.xla_executable
-        if observer.stays_on_the_slow_path(_recall_of(sys._getframe(2))):
-            _this_thread.asks_again = True
-            return None
-    return original(executable, *rest)
+    if not (runner and (observer := _observers.get(runner))):
+        return original(executable, *rest)
+    executable.xla_executable = runner.xla_executable
+    data = original(executable, *rest)  # None if the program has effects
+    _this_thread.asks_again = data is not None and observer.stays_on_the_slow_path(_recall_of(sys._getframe(2)))
+    return None if _this_thread.asks_again else data
 
 
 def _asks_again(original: Callable[..., Any], /, *args: Any) -> Any:

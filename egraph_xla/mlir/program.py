@@ -37,6 +37,10 @@ class Program:
             raise InputError(f"{self.name}: found no function `main` of one block to optimize")
         return found[0]
 
+    @property
+    def devices(self) -> int:
+        return self.count("partitions") * self.count("replicas")
+
     def count(self, attribute: str) -> int:
         """How many "partitions" or "replicas" the module is for."""
         found = dict_of(self.module.operation).get(f"mhlo.num_{attribute}")

@@ -12,15 +12,22 @@ import numpy as np
 
 from egraph_xla.errors import InputError
 from egraph_xla.ir.dtypes import DTYPES
-from egraph_xla.ir.types import Array, Shape, TensorType, type_of
-from egraph_xla.mlir.attributes import tensor_type
+from egraph_xla.ir.types import UNMODELLED, Array, Shape, TensorType, type_of
+from egraph_xla.mlir.attributes import dict_of, tensor_type
 from egraph_xla.mlir.program import Program
 from egraph_xla.system.interrupts import interruptible
 from egraph_xla.system.limits import MAX_ARGUMENT_BYTES, TooLarge
 
+LARGEST_COPIED = 2 << 30  # bytes of a call's arguments that go to a timing; past that, it makes its own
+_DONATIONS = ("tf.aliasing_output", "jax.buffer_donor")
+
 
 def argument_types(program: Program) -> list[TensorType]:
     return [tensor_type(argument.type) for argument in program.entry.regions[0].blocks[0].arguments]
+
+
+def argument_bytes(program: Program) -> int:
+    return sum(own.nbytes for own in argument_types(program) if own != UNMODELLED)
 
 
 def check_arguments(program: Program, inputs: str | os.PathLike[str] | Sequence[Any] | None) -> list[Array] | None:
@@ -88,17 +95,19 @@ def arguments_among(tree: Any, program: Program) -> list[Array] | None:
     leaves = jax.tree.leaves(tree)
     if not leaves or any(isinstance(leaf, jax.core.Tracer | jax.ShapeDtypeStruct) for leaf in leaves):
         return None
-    arrays = iter([array for array in map(_as_array, leaves) if array is not None])
+    is_donating = any(word in str(dict_of(program.entry).get("arg_attrs")) for word in _DONATIONS)
+    with jax.transfer_guard("allow"):
+        arrays = iter([array for leaf in leaves if (array := _as_array(leaf, is_donating)) is not None])
     found = [next((array for array in arrays if type_of(array) == type), None) for type in argument_types(program)]
     return None if any(array is None for array in found) else [array for array in found if array is not None]
 
 
-def _as_array(leaf: Any) -> Array | None:
+def _as_array(leaf: Any, may_be_donated: bool) -> Array | None:
     if isinstance(leaf, jax.Array) and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key):
         leaf = jax.random.key_data(leaf)
     if not isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float | complex):
         return None
     if isinstance(leaf, jax.Array) and not leaf.is_fully_addressable:
         return None
-    array = np.array(leaf)  # a copy, since a view would keep a donated buffer from being reused
+    array = np.array(leaf, copy=may_be_donated or None)  # a view would keep a donated buffer from being reused
     return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)

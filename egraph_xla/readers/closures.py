@@ -14,7 +14,7 @@ from egraph_xla.mlir.program import Program
 
 def closed_over(program: Program, constants: Sequence[Any]) -> dict[int, Literal]:
     """Those that rules can analyse, by the position of their arguments. Large weights are left out."""
-    if not constants or program.count("partitions") * program.count("replicas") > 1:
+    if not constants or program.devices > 1:
         return {}
     main = program.entry
     described = zip(main.regions[0].blocks[0].arguments, dict_of(main)["arg_attrs"], strict=True)

@@ -26,7 +26,7 @@ _COLLECTIVE = re.compile(
 def without_more_communication(task: TuningTask, decide: Callable[[TuningTask], TuningResult]) -> TuningResult:
     """Rewrites that are local under any sharding are safe. Others must prove so under this one."""
     program, local = task.program, decide(task)
-    devices = program.count("partitions") * program.count("replicas")
+    devices = program.devices
     if (
         not program.has_all_shardings
         or devices > policy.MOST_DEVICES

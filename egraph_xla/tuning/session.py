@@ -74,7 +74,7 @@ class Session:
         is_a_call: bool = False,
     ) -> None:
         """With `is_for_tuning`, callbacks are stubbed, and results are compared only where the input's are finite."""
-        if program.count("partitions") * program.count("replicas") > 1:
+        if program.devices > 1:
             raise OptimizationError("it runs on several devices")
         self._weights, self._stubs = Weights(program), stubs_for(program)
         if self._stubs and not is_for_tuning:

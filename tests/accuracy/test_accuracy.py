@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from jax import lax
 
 from egraph_xla.language import library
 from tests.accuracy.judge import FULL, QUICK, compare, judge
 from tests.accuracy.programs import STRUCTURED, SYSTEMS
-from tests.support import ROOT, write_rule
+from tests.support import ROOT, lower, normal, write_rule
 
 # Between them these reach every rule of the standard tier, and every kind of input.
 SLICE = (
@@ -40,7 +41,9 @@ def test_every_standard_rule_is_as_accurate_as_jax_jit():
     assert [fault for verdict in verdicts for fault in verdict.faults] == []
     standard = {rule.name for rule in library.select("standard") if rule.tier == "standard"}
     of_f64 = {"vector-logarithm", "vector-log-plus-one"}  # `tests/rules/test_functions.py` has those
-    assert standard - set().union(*(verdict.rules for verdict in verdicts)) == of_f64
+    is_written_out = "chlo.erf_inv" not in lower(lax.erf_inv, normal(2)).as_text()  # by newer versions of JAX
+    unreached = of_f64 | ({"vector-erf-inv"} if is_written_out else set())
+    assert standard - set().union(*(verdict.rules for verdict in verdicts)) == unreached
 
 
 def test_an_outer_product_of_extreme_factors_does_not_underflow():

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -17,7 +16,7 @@ import egraph_xla
 from egraph_xla.jitting import background, executables, hot, rounds, usage, worth
 from egraph_xla.jitting.rounds import History
 from egraph_xla.tuning.job import Job
-from tests.support import assert_close, chain, fast_path, normal, used_rules
+from tests.support import assert_close, chain, fast_path, normal, until, used_rules
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 jit = functools.partial(egraph_xla.jit, when="hot", tune=False, strict=True)
@@ -37,14 +36,6 @@ def at_once(monkeypatch):
     monkeypatch.setattr(hot, "_SLOWDOWN", math.inf)
     monkeypatch.setattr(hot, "_LEAST_REMEMBERED", 0)
     monkeypatch.setattr("egraph_xla.jitting.watching._SHORTEST_CALL", 0)
-
-
-def until(is_done, step=lambda: None):
-    deadline = time.monotonic() + 120
-    while not is_done():
-        assert time.monotonic() < deadline
-        step()
-        time.sleep(0.02)
 
 
 def counted(monkeypatch, home, name):

@@ -122,6 +122,22 @@ def test_other_recurrences_stay_loops(step, numerics):
     assert not transformed(function, normal(2), normal(20, 2), names=[SCAN], numerics=numerics, target="gpu").made
 
 
+@pytest.mark.parametrize(
+    ("name", "function", "args", "sign"),
+    [
+        ("small-dots-as-sums", lambda a, b: a @ b @ a, (normal(9, 4, 4), normal(9, 4, 4)), "stablehlo.reduce"),
+        (
+            "sort-scattered-rows",
+            lambda rows, places: jax.ops.segment_sum(rows, places, 5),
+            (normal(2048, 32), np.arange(2048, dtype=np.int32) * 3 % 7 - 1),
+            "indices_are_sorted = true",
+        ),
+    ],
+)
+def test_timed_rules_apply_to_whole_programs(name, function, args, sign):
+    assert sign in made(function, *args, name=name).text
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_random_loops_keep_their_values(seed):
     check_random_program(seed, "gpu")
