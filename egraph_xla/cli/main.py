@@ -13,7 +13,6 @@ import egraph_xla
 from egraph_xla.errors import Error
 from egraph_xla.options import FORMAT_OF_SUFFIX, MEMORY_LIMIT, MOMENTS, TARGETS, TIERS, TIME_LIMIT, TUNE_BUDGET
 from egraph_xla.system.garbage import collect_seldom
-from egraph_xla.system.pools import PARSERS, SEARCHERS
 
 
 def _positive(text: str) -> float:
@@ -144,6 +143,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 def _start_workers(arguments: argparse.Namespace) -> None:
     """They start while JAX loads."""
+    from egraph_xla.system.pools import PARSERS, SEARCHERS  # `run` does without
+
     if arguments.command != "rules":
         SEARCHERS.warm_up()
     if arguments.command in ("optimize", "explain") and ".mlir" not in arguments.input.suffixes:

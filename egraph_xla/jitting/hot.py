@@ -80,34 +80,42 @@ class HotProgram(Watch):
 
     def first_executable(self) -> Any:
         """The best of an earlier run, or else the program as it is."""
-        if self._key and cache.get(self._key_of_use()) and (entry := cache.get(self._key_of_entry())):
-            history, report, serialized = _CODEC.unpack(entry)
-            self._history, self._earlier_use = history, history.used
+        if self._key and (stored := cache.get(self._key_of_history())):
+            self._history = _CODEC.unpack(stored)
+            self._earlier_use = self._history.used
+        if self._history.rounds and (entry := cache.get(self._key_of_form())):
+            report, serialized = _CODEC.unpack(entry)
             if executable := executables.loaded(self._compilation, serialized):
                 self._tell(_Form(dataclasses.replace(Report.from_json(report), cached=True, seconds=0.0), serialized))
                 return executable
+        elif self._history.rounds:  # the last one's winner was not kept, so it must be found again
+            self._history.rounds, self._history.next_round = self._history.rounds - 1, 0.0
         started, executable = time.monotonic(), executables.compiled(self._compilation, self._key)
         self._history.compile_seconds = max(self._history.compile_seconds, time.monotonic() - started)
         return executable
 
-    def _key_of_use(self) -> str:
-        """Most programs have no entry, and are spared the work of its key."""
-        return cache.digest("used", self._key)
+    def _key_of_history(self) -> str:
+        fields = [field.name for field in dataclasses.fields(History)]
+        return cache.digest(self._key, self._deferred.optimizer.digest, fields)
 
-    def _key_of_entry(self) -> str:
+    def _key_of_form(self) -> str:
+        """A run in which nothing is hot is spared these imports."""
         from egraph_xla.tuning.decision_cache import key_of, known_values
 
         return key_of(b"", self._settings, self._key, *known_values(self._deferred.closed_over))
 
-    def remember(self) -> None:
-        usage, (report, serialized) = self.account.usage, self._form
+    def remember_use(self) -> None:
+        usage = self.account.usage
         if self._key and usage.seconds >= _LEAST_REMEMBERED:
             lasted = usage.last_call - usage.first_call + usage.seconds_a_call
             history = dataclasses.replace(self._history, used=self._used, lasted=lasted)
-            if self._form.is_optimized and not serialized:  # it must be made again
-                history = dataclasses.replace(history, rounds=history.rounds - 1, next_round=0.0)
-            cache.put(self._key_of_entry(), _CODEC.pack((history, report and report.to_json(), serialized)))
-            cache.put(self._key_of_use(), b"yes")
+            cache.put(self._key_of_history(), _CODEC.pack(history))
+
+    def _remember_form(self) -> None:
+        report, serialized = self._form
+        if self._key and report and (serialized or not self._form.is_optimized):
+            cache.put(self._key_of_form(), _CODEC.pack((report.to_json(), serialized)))
+        self.remember_use()
 
     @property
     def _used(self) -> float:
@@ -204,7 +212,7 @@ class HotProgram(Watch):
             self._tell(_Form(report, found.executable if is_stored else None))
         elif not self._form.report:
             self._tell(_Form(report))
-        self.remember()
+        self._remember_form()
         account.bill.waited += time.monotonic() - started
 
     def _executable(self, found: Improvement) -> Any:
@@ -225,7 +233,7 @@ class HotProgram(Watch):
             tuning = report.tuning and report.tuning | {"winner": "input", "speedup": 1.0, "in_the_job": speedup}
             undone = dataclasses.replace(report, changes=[], declined=report.changes, tuning=tuning)
             self._tell(replaced.form if replaced.form.is_optimized else _Form(undone))
-            self.remember()
+            self._remember_form()
 
     def _tell(self, form: _Form) -> None:
         self._form = form
@@ -238,4 +246,4 @@ class HotProgram(Watch):
 def _remember_all() -> None:
     for program in list(_programs):
         program.account.usage.end_nap()
-        program.remember()
+        program.remember_use()

@@ -1,14 +1,14 @@
-"""Which of the modules that `install` sees do enough work to repay a search."""
+"""Which of the modules that `install` sees do enough work to repay a search.
+
+The reader and the cost model are imported only once a module is read.
+"""
 
 import contextlib
 
 from egraph_xla.costs.constants import built_in_constants
-from egraph_xla.costs.loops import Prices
-from egraph_xla.costs.model import CostModel
 from egraph_xla.mlir.program import Program
 from egraph_xla.options import TARGET_OF_PLATFORM
 from egraph_xla.readers.arguments import argument_bytes
-from egraph_xla.readers.function import read_function
 
 # In predicted nanoseconds. An eager operation is seldom repeated as often as a jitted step, and seldom gains.
 _LEAST_WORK, _LEAST_WORK_OF_ONE_OPERATION = 1e5, 1e8
@@ -26,6 +26,9 @@ def is_large(program: Program) -> bool:
 def is_one_long_call(program: Program, platform: str, longest_scan: int) -> bool:
     with contextlib.suppress(Exception):
         if longest_scan >= _LONG_SCAN:
+            from egraph_xla.costs.loops import Prices
+            from egraph_xla.readers.function import read_function
+
             graph, target = read_function(program)[0], TARGET_OF_PLATFORM[platform]
             return sum(Prices(built_in_constants(target), target, False).node_times(graph)) >= _LONG_CALL
     return False
@@ -34,6 +37,9 @@ def is_one_long_call(program: Program, platform: str, longest_scan: int) -> bool
 def is_worth_optimizing(program: Program, platform: str, is_one_operation: bool) -> bool:
     """Also true where the optimizer will fail, so that it says why."""
     try:
+        from egraph_xla.costs.model import CostModel
+        from egraph_xla.readers.function import read_function
+
         graph, _ = read_function(program)
         work = sum(CostModel(built_in_constants(TARGET_OF_PLATFORM[platform])).node_times(graph))
     except Exception:

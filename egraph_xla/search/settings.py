@@ -3,16 +3,16 @@
 import math
 import os
 from collections.abc import Iterable
+from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from egraph_xla.costs.constants import read_constants
-from egraph_xla.language import library
-from egraph_xla.language.library import RuleText
-from egraph_xla.language.rules import Rule
 from egraph_xla.options import MEMORY_LIMIT, TARGETS, TIERS, TIME_LIMIT, TUNE_BUDGET
-from egraph_xla.transforms.catalogue import NAMES
-from egraph_xla.transforms.transform import TRUSTED_PRIOR
+
+if TYPE_CHECKING:  # the rule language takes a tenth of a second to load, which a job with nothing hot is spared
+    from egraph_xla.language.library import RuleText
+    from egraph_xla.language.rules import Rule
 
 PathLike = str | os.PathLike[str]
 
@@ -20,7 +20,7 @@ PathLike = str | os.PathLike[str]
 class Settings(NamedTuple):
     numerics: str
     target: str
-    rule_texts: tuple[RuleText, ...]
+    rule_texts: tuple["RuleText", ...]
     disable: tuple[str, ...]
     enable: tuple[str, ...]
     constants: dict[str, float]
@@ -29,7 +29,11 @@ class Settings(NamedTuple):
     measures: bool  # whether anything may be run
     tune_budget: float  # 0 without the longer search
 
-    def rules(self) -> list[Rule]:
+    def rules(self) -> list["Rule"]:
+        from egraph_xla.language import library
+        from egraph_xla.transforms.catalogue import NAMES
+        from egraph_xla.transforms.transform import TRUSTED_PRIOR
+
         least_prior = 0.0 if self.measures else TRUSTED_PRIOR
         named = self.disable, self.enable, NAMES
         return library.select(self.numerics, self.rule_texts, *named, least_prior, self.target)
@@ -58,7 +62,8 @@ def make_settings(
         if not 0 < amount <= math.inf:
             raise ValueError(f"{name} must be positive, not {amount!r}")
     off, on = ((names,) if isinstance(names, str) else tuple(names) for names in (disable, enable))
-    texts, constants = library.read_texts(as_paths(rules)), read_constants(target, Path(costs) if costs else None)
+    texts = import_module("egraph_xla.language.library").read_texts(paths) if (paths := as_paths(rules)) else ()
+    constants = read_constants(target, Path(costs) if costs else None)
     measures, budget = tune is None or bool(tune), tune_budget if tune else 0
     settings = Settings(numerics, target, texts, off, on, constants, time_limit, memory_limit, measures, budget)
     if texts or off or on:
