@@ -26,8 +26,8 @@ class Bill:
 
 class _State:
     def __init__(self) -> None:
-        self.slot, self.is_open, self.is_held = threading.Lock(), threading.Event(), threading.Event()
-        self.bill = Bill()
+        self.slot, self.bill = threading.Lock(), Bill()
+        self.is_open, self.has_arrived, self.is_held = threading.Event(), threading.Event(), threading.Event()
         self.is_open.set()
 
 
@@ -42,7 +42,8 @@ def is_free() -> bool:
 
 def pass_gate(arguments: Sequence[Any]) -> None:
     if not _state.is_open.is_set():
-        usage.wait_for(arguments)
+        _state.has_arrived.set()
+        usage.wait_for(arguments)  # the calls that it has queued
         started, bill = time.monotonic(), _state.bill
         _state.is_held.set()
         _state.is_open.wait(_LONGEST_WAIT)
@@ -64,10 +65,12 @@ def start(
         now = time.monotonic()
         bill.beside, noted = bill.beside + (now - noted) * _state.is_open.is_set(), now
         if message == "pause":
+            _state.has_arrived.clear()
             _state.is_held.clear()
             _state.is_open.clear()
             usage.wake_all()
-            _state.is_held.wait(_REACHING_THE_GATE + 2 * call_seconds)
+            if _state.has_arrived.wait(_REACHING_THE_GATE + 2 * call_seconds):
+                _state.is_held.wait(_LONGEST_WAIT)
         elif message == "resume":
             _state.is_open.set()
 

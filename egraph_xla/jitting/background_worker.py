@@ -27,10 +27,11 @@ def _program(parcel: Parcel) -> Program:
     return Program(parcel.name, module, closed_over=parcel.closed_over)
 
 
-def predicted_saving(parcel: Parcel) -> float:
-    """The share of the program's time, by the cost model alone."""
+def predicted_saving(parcel: Parcel, call_seconds: float) -> float:
+    """The share of a call, by the cost model alone. Where that overprices the call, it overprices the saving too."""
     report = optimize_program(_program(parcel), parcel.settings._replace(measures=False, tune_budget=0)).report
-    return 1 - report.predicted_seconds_after / report.predicted_seconds_before if report.changes else 0.0
+    before, after = report.predicted_seconds_before, report.predicted_seconds_after
+    return (1 - after / before) * min(1.0, call_seconds / before) if report.changes and before else 0.0
 
 
 def improve(parcel: Parcel, inputs: Sequence[Array] | None, job: Job, options: object) -> Improvement:

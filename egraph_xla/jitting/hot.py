@@ -163,7 +163,7 @@ class HotProgram(Watch):
 
     def _is_ripe(self) -> bool:
         usage, history = self.account.usage, self._history
-        if self._has_settled or self._pending or self._replaced or not (usage.samples or self._earlier_use):
+        if self._has_settled or self._pending or self._replaced or not usage.samples:
             return False
         is_warm = history.predicted_saving is None and not history.rounds and self._used >= rounds.WARM_SECONDS
         is_too_late = history.ends_too_soon(time.monotonic() - usage.first_call)
@@ -175,6 +175,7 @@ class HotProgram(Watch):
 
     def _start(self, call: Call) -> None:
         history, deferred, used = self._history, self._deferred, self._used
+        call_seconds = self.account.usage.seconds_a_call
 
         def parcel() -> Parcel:
             module = bytecode_of(self._compilation.module)
@@ -187,10 +188,12 @@ class HotProgram(Watch):
             job = Job(history.rounds, history.budget(used), rounds.interference())
             return parcel(), call.inputs() if is_copied else None, job, self._compilation.options
 
-        work = ("improve", for_a_round) if history.repays_a_round(used) else ("predicted_saving", lambda: (parcel(),))
-        if started := background.start(
-            *work, self._settings.target, self.account.usage.seconds_a_call, self.account.bill
-        ):
+        work = (
+            ("improve", for_a_round)
+            if history.repays_a_round(used)
+            else ("predicted_saving", lambda: (parcel(), call_seconds))
+        )
+        if started := background.start(*work, self._settings.target, call_seconds, self.account.bill):
             self._pending.append(started)
 
     def _adopt(self, call: Call, done: Future[Improvement | float]) -> None:

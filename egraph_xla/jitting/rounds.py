@@ -11,7 +11,7 @@ from egraph_xla.search.settings import Settings
 from egraph_xla.system.machine import cores
 
 WARM_SECONDS = 5.0  # of use, from which the cost model is asked for a program's prospects
-_LEAST_SAVING = 0.06  # that is expected, whatever the model says; also about what a round in vain costs a job
+_LEAST_SAVING = 0.04  # that is expected whatever the model says, and so about the most that a round in vain costs
 _SEARCH_SECONDS, _COMPILES = 6.0, 3  # of a round, with starting its children; the input, a candidate and the winner
 _TIMING_SECONDS = 1.5
 _SHARE_OF_A_CORE = 0.7  # that work of low priority takes from the job

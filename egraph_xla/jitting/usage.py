@@ -112,7 +112,8 @@ class Usage:
         self._stretch, elapsed = (0, 0.0), self.last_call - since
         if not 0 < elapsed < _NAP_SECONDS:
             return False
-        self._nap = (count - 1) / elapsed, recall
+        # A host that works ahead makes calls faster than they run.
+        self._nap = 1 / max(elapsed / (count - 1), self.seconds_a_call), recall
         _napping.add(self)
         _try_to_start(threading.Timer(_NAP_SECONDS, self.wake))
         return True
