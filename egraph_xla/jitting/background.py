@@ -15,7 +15,7 @@ from egraph_xla.system.worker import Worker
 _HOME = "egraph_xla.jitting.background_worker"
 _ON_A_CPU = Pool(_HOME, JAX_PLATFORMS="cpu")
 _LONGEST_WAIT = 30.0  # seconds that a call is held, whatever the child does
-_REACHING_THE_GATE = 0.3  # seconds, besides two calls; a job that takes longer is doing something else
+_REACHING_THE_GATE = 0.3  # seconds, besides its queued calls; a job that takes longer is doing something else
 
 
 class Bill:
@@ -69,7 +69,7 @@ def start(
             _state.is_held.clear()
             _state.is_open.clear()
             usage.wake_all()
-            if _state.has_arrived.wait(_REACHING_THE_GATE + 2 * call_seconds):
+            if _state.has_arrived.wait(_REACHING_THE_GATE + usage.MOST_QUEUED * call_seconds):
                 _state.is_held.wait(_LONGEST_WAIT)
         elif message == "resume":
             _state.is_open.set()

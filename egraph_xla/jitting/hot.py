@@ -203,7 +203,7 @@ class HotProgram(Watch):
         report, account, started = found.report, self.account, time.monotonic()
         if report.fallback:
             raise OptimizationError(report.fallback)
-        self._history.note_a_round(self._used, is_final=not found.was_short and found.is_lasting)
+        self._history.note_a_round(self._used, found.was_short, was_disturbed=not found.is_lasting)
         if report.changes and (not self._form.is_optimized or (measured_speedup(report) or 1) > (account.speedup or 1)):
             samples = account.usage.samples.copy()
             self._replaced = _Replaced(call.executable, median(samples) if samples else math.inf, self._form)

@@ -15,7 +15,7 @@ _LEAST_SAVING = 0.04  # that is expected whatever the model says, and so about t
 _SEARCH_SECONDS, _COMPILES = 6.0, 3  # of a round, with starting its children; the input, a candidate and the winner
 _TIMING_SECONDS = 1.5
 _SHARE_OF_A_CORE = 0.7  # that work of low priority takes from the job
-_GROWTH = 8  # of the time used, from one round to the next
+_GROWTH, _GROWTH_AFTER_A_DISTURBANCE = 8, 2  # of the time used, from one round to the next
 
 
 class Parcel(NamedTuple):
@@ -68,5 +68,6 @@ class History:
         """Whether this run would be over before a round is, if it goes as the latest did."""
         return elapsed <= 1.2 * self.lasted and self.lasted - elapsed < self.work_seconds
 
-    def note_a_round(self, used: float, is_final: bool) -> None:
-        self.rounds, self.next_round = self.rounds + 1, math.inf if is_final else _GROWTH * used
+    def note_a_round(self, used: float, was_short: bool, was_disturbed: bool) -> None:
+        growth = _GROWTH_AFTER_A_DISTURBANCE if was_disturbed else _GROWTH if was_short else math.inf
+        self.rounds, self.next_round = self.rounds + 1, growth * max(used, WARM_SECONDS)

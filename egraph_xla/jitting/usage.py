@@ -17,6 +17,7 @@ xla.hide_from_tracebacks(__file__)
 _FIRST_CALLS = 100  # are all counted
 _NAP_SECONDS = 1.0  # on the fast path, after which a few calls show their rate again
 _TIMED_AT_FIRST, _TIMED_EVERY = 6, 16  # timing a call waits for it, so the host cannot work ahead meanwhile
+MOST_QUEUED = 32  # calls, after which JAX holds the host
 _POLLING_ERROR = 0.05
 _SHORTEST_FOR_GOOD = 2e-3  # seconds of a call that stays on the slow path if it cannot be called back
 
@@ -109,11 +110,11 @@ class Usage:
             return False
         if recall is None:
             return self.seconds_a_call < _SHORTEST_FOR_GOOD
-        self._stretch, elapsed = (0, 0.0), self.last_call - since
-        if not 0 < elapsed < _NAP_SECONDS:
-            return False
         # A host that works ahead makes calls faster than they run.
-        self._nap = 1 / max(elapsed / (count - 1), self.seconds_a_call), recall
+        self._stretch, period = (0, 0.0), max((self.last_call - since) / (count - 1), self.seconds_a_call)
+        if not 0 < count * period < _NAP_SECONDS:
+            return False
+        self._nap = 1 / period, recall
         _napping.add(self)
         _try_to_start(threading.Timer(_NAP_SECONDS, self.wake))
         return True
@@ -127,6 +128,6 @@ class Usage:
         nap, self._nap = self._nap, None
         if nap:
             elapsed = time.monotonic() - self.last_call
-            seconds = elapsed if elapsed < 1.5 * _NAP_SECONDS else _NAP_SECONDS / 2
+            seconds = elapsed if elapsed < 1.5 * _NAP_SECONDS + MOST_QUEUED / nap[0] else _NAP_SECONDS / 2
             self.calls, self.is_estimated = self.calls + max(0.0, nap[0] * seconds - 1), True
             _napping.discard(self)

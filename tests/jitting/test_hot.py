@@ -202,7 +202,7 @@ def test_a_round_waits_until_its_saving_would_have_paid_for_it(monkeypatch):
     monkeypatch.setattr(rounds, "interference", lambda: 0.5)
     usual, promising = History(compile_seconds=1), History(compile_seconds=1, predicted_saving=0.5)
     assert [own.repays_a_round(used) for own in (usual, promising) for used in (11, 13, 151)] == [0, 0, 1, 0, 1, 1]
-    promising.note_a_round(13, is_final=False)
+    promising.note_a_round(13, was_short=True, was_disturbed=False)
     assert (promising.repays_a_round(100), promising.repays_a_round(105)) == (False, True)
     brief = History(compile_seconds=1, lasted=20)
     assert [brief.ends_too_soon(elapsed) for elapsed in (1, 15, 30)] == [False, True, False]
