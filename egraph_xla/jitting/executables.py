@@ -13,7 +13,7 @@ from egraph_xla.system import cache
 from egraph_xla.system.machine import processor
 
 LARGEST_STORED = 16 << 20  # bytes. A larger program is mostly weights, and is quickly made again from its decisions.
-_LEAST_COMPILE_SECONDS = 0.1
+_LEAST_COMPILE_SECONDS = 0.02  # storing takes a tenth of that
 _FAILURES = (RuntimeError, ValueError, *xla.MOVED)  # this runs in the caller's thread, whose signals may raise others
 
 

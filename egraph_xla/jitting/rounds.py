@@ -65,8 +65,8 @@ class History:
         return used >= self.next_round and self.budget(used) >= interference() * self.work_seconds + _TIMING_SECONDS
 
     def ends_too_soon(self, elapsed: float) -> bool:
-        """Whether this run would be over before a round is, if it goes as the latest did."""
-        return elapsed <= 1.2 * self.lasted and self.lasted - elapsed < self.work_seconds
+        """Whether this run would be over before a round is, if it goes as the latest did. A round shares the cores."""
+        return elapsed <= 1.2 * self.lasted and self.lasted - elapsed < 2 * self.work_seconds
 
     def note_a_round(self, used: float, was_short: bool, was_disturbed: bool) -> None:
         growth = _GROWTH_AFTER_A_DISTURBANCE if was_disturbed else _GROWTH if was_short else math.inf

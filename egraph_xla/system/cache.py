@@ -18,6 +18,8 @@ _SUFFIX = ".entry"
 _OURS = re.compile(r"[0-9a-f]{64}\.entry|\.[0-9a-f]{50}\.[0-9a-f]{8}\.tmp")  # entries, and what killed writers left
 _WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
 _HAS_OWNERS = hasattr(os, "geteuid")
+_OVERSHOOT = 0.001  # of the capacity, that a process writes before it lists the folder again
+_written: dict[Path, int] = {}
 
 
 def folder() -> Path:
@@ -79,7 +81,10 @@ def put(key: str, value: bytes) -> None:
         if _is_trusted(own):
             with replacing(own / f"{key}{_SUFFIX}", is_private=True) as stream:
                 stream.writelines([digest(key, value).encode(), value])
-            _evict(own, capacity)
+            _written[own] = _written.get(own, capacity) + len(value)
+            if _written[own] >= _OVERSHOOT * capacity:
+                _written[own] = 0
+                _evict(own, capacity)
 
 
 def _flaw(status: os.stat_result) -> str:
