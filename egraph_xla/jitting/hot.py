@@ -102,7 +102,8 @@ class HotProgram(Watch):
         """A run in which nothing is hot is spared these imports."""
         from egraph_xla.tuning.decision_cache import key_of, known_values
 
-        return key_of(b"", self._settings, self._key, *known_values(self._deferred.closed_over))
+        deferred = self._deferred
+        return key_of(b"", self._settings, self._key, deferred.kept_apart, *known_values(deferred.closed_over))
 
     def remember_use(self) -> None:
         usage = self.account.usage

@@ -168,10 +168,16 @@ def test_a_failure_is_reported_and_the_job_goes_on(at_once):
 
 
 def test_a_function_with_other_options_stays_closed_to_the_round(at_once):
-    exact = egraph_xla.jit(lambda *args: chain(*args), numerics="exact", tune=False)
-    outer = jit(lambda *args: exact(*args) + 1)
-    until(lambda: outer.reports, lambda: outer(*LARGE))
-    assert "regroup-products" not in used_rules(*outer.reports, *exact.reports)
+    def is_regrouped(inner):
+        outer = jit(lambda *args: inner(*args) + 1)
+        until(lambda: outer.reports, lambda: outer(*LARGE))
+        return "regroup-products" in used_rules(*outer.reports)
+
+    def product(*args):
+        return chain(*args)
+
+    assert is_regrouped(jax.jit(product))  # its executable is stored, and must not serve the next
+    assert not is_regrouped(egraph_xla.jit(product, numerics="exact", tune=False))
 
 
 def test_what_cannot_be_swapped_is_optimized_at_once(monkeypatch):
