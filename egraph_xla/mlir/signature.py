@@ -1,5 +1,6 @@
 """The tuples in an HLO entry computation's signature, which StableHLO has flattened."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from jax.extend.mlir import ir
 from egraph_xla.mlir.xla import Nest
 
 ALIASES = "mhlo.input_output_alias"
+DONATION = re.compile(r"(?:tf\.aliasing_output|jax\.buffer_donor) =")  # among the attributes of an argument
 
 
 class HloSignature(NamedTuple):

@@ -15,11 +15,11 @@ from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.ir.types import UNMODELLED, Array, Shape, TensorType, type_of
 from egraph_xla.mlir.attributes import dict_of, tensor_type
 from egraph_xla.mlir.program import Program
+from egraph_xla.mlir.signature import DONATION
 from egraph_xla.system.interrupts import interruptible
 from egraph_xla.system.limits import MAX_ARGUMENT_BYTES, TooLarge
 
 LARGEST_COPIED = 2 << 30  # bytes of a call's arguments that go to a timing; past that, it makes its own
-_DONATIONS = ("tf.aliasing_output", "jax.buffer_donor")
 
 
 def argument_types(program: Program) -> list[TensorType]:
@@ -95,7 +95,7 @@ def arguments_among(tree: Any, program: Program) -> list[Array] | None:
     leaves = jax.tree.leaves(tree)
     if not leaves or any(isinstance(leaf, jax.core.Tracer | jax.ShapeDtypeStruct) for leaf in leaves):
         return None
-    is_donating = any(word in str(dict_of(program.entry).get("arg_attrs")) for word in _DONATIONS)
+    is_donating = bool(DONATION.search(str(dict_of(program.entry).get("arg_attrs"))))
     with jax.transfer_guard("allow"):
         arrays = iter([array for leaf in leaves if (array := _as_array(leaf, is_donating)) is not None])
     found = [next((array for array in arrays if type_of(array) == type), None) for type in argument_types(program)]

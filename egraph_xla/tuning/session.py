@@ -13,7 +13,7 @@ from egraph_xla.ir.graph import Graph
 from egraph_xla.ir.types import Array
 from egraph_xla.lowering.formats import runnable_copy, stablehlo_text
 from egraph_xla.mlir.program import Program
-from egraph_xla.mlir.signature import ALIASES
+from egraph_xla.mlir.signature import ALIASES, DONATION
 from egraph_xla.system.worker import WorkerFailure
 from egraph_xla.tuning import policy, whole_worker
 from egraph_xla.tuning.accuracy import tolerances
@@ -27,7 +27,6 @@ from egraph_xla.tuning.weights import Weights
 from egraph_xla.tuning.whole_worker import INPUT, Checked, Compiled
 
 _SOLVER = re.compile(r"(?:potrf|getrf|trsm)_ffi|triangular_solve|stablehlo\.cholesky")
-_DONATION = re.compile(r"(?:tf\.aliasing_output|jax\.buffer_donor) =")
 
 
 def runnable_text(
@@ -43,7 +42,7 @@ def runnable_text(
         weights.pass_as_arguments(copy)
     if ALIASES in copy.module.operation.attributes:
         del copy.module.operation.attributes[ALIASES]
-    return _DONATION.sub("egraph_xla.was_donated =", stablehlo_text(copy))
+    return DONATION.sub("egraph_xla.was_donated =", stablehlo_text(copy))
 
 
 def numbered_ops(program: Program) -> dict[Any, int]:

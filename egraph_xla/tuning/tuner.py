@@ -99,7 +99,7 @@ def _result(
     space: Space, best: Candidate, measurer: DeviceMeasurer, failures: list[str], log: dict[str, Any]
 ) -> TuningResult:
     wrong = [change for change in space.changes if change.refusal == Status("other results")]
-    first = space.changes[: len(space.proposals[0].patches)]
+    _, first = space.variations[0]
     if forced := {own for own in first if own.support.verdict == "forced" and own not in wrong} - best.config:
         best = Candidate("forced changes" if best is AS_WRITTEN else best.name, best.config | forced)
     log |= {"winner": best.name, "speedup": best.speedup}
