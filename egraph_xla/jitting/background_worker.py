@@ -40,10 +40,10 @@ def improve(parcel: Parcel, inputs: Sequence[Array] | None, job: Job, options: o
     report, module, executable = optimized.report, None, None
     if report.changes and (measured_speedup(report) or policy.LEAST_GAIN) >= policy.LEAST_GAIN:
         nested.reopened(optimized.program.module)
-        module = bytecode(optimized.program)
         with contextlib.suppress(Exception):  # only the job's process knows the custom calls that it registered
             executable = dispatch.compile_elsewhere(optimized.program.module, options, device_for(report.target))
+        module = None if executable else bytecode(optimized.program)
     else:
         report.changes, report.declined = [], report.changes + report.declined
     report.seconds = time.monotonic() - started
-    return Improvement(report, executable, None if executable else module, job.was_short, optimized.is_lasting)
+    return Improvement(report, executable, module, job.was_short, optimized.is_lasting)

@@ -27,7 +27,7 @@ from egraph_xla.system.interrupts import POLL_SECONDS
 from egraph_xla.system.machine import available_memory
 
 _PR_SET_PDEATHSIG = 1
-_NICENESS = 4  # beside a job that fills every core, a child at 10 takes four times as long, and costs the job the same
+_NICENESS = 4  # beside a job that fills every core, a child at 10 takes about twice as long
 _READY = b"egraph_xla: replies follow\n"  # whatever Python's start-up prints comes before this
 _MEMORY_SHARE = 0.9  # of what is left; past all of it, the system might kill the user's process instead
 _progress_channel: IO[bytes] | None = None
