@@ -29,7 +29,7 @@ from egraph_xla.tuning.communication import without_more_communication
 from egraph_xla.tuning.decision_cache import remembered
 from egraph_xla.tuning.job import Job
 from egraph_xla.tuning.task import TuningResult, TuningTask
-from egraph_xla.tuning.tuner import tune
+from egraph_xla.tuning.tuner import predicted_saving, tune
 
 _WRITING_PER_READING = 1.5  # the time that is kept back from the search to write its result
 
@@ -83,8 +83,8 @@ def _optimize(
     job: Job | None,
 ) -> None:
     program, report, started = result.program, result.report, time.monotonic()
-    graph, origins = read_function(program, deadline)
-    result.graph = graph = graph if settings.numerics == "exact" else with_masks_as_selects(graph)
+    graph, origins = _read(program, settings, deadline)
+    result.graph = graph
     deadline -= _WRITING_PER_READING * (time.monotonic() - started)
     if _wants_kernels(graph, settings) and (reason := machine.why_unavailable()):
         report.no_kernels, settings = reason, settings._replace(has_kernels=False)
@@ -99,6 +99,25 @@ def _optimize(
     report.decided_by, report.tuning = decided.by, decided.log
     report.warnings += decided.warnings
     _fill_report(report, graph, origins, decided.outcome, CostModel(settings.constants))
+
+
+def _read(program: Program, settings: Settings, deadline: float) -> tuple[Graph, list[Origin]]:
+    graph, origins = read_function(program, deadline)
+    return graph if settings.numerics == "exact" else with_masks_as_selects(graph), origins
+
+
+def prospects(program: Program, settings: Settings, call_seconds: float) -> float:
+    """The share of a call that might be saved. Where the model overprices the call, it overprices the saving too."""
+    deadline = time.monotonic() + settings.time_limit
+    SEARCHERS.warm_up()
+    with program.module.context, ir.Location.unknown():
+        graph, origins = _read(program, settings, deadline)
+        if _wants_kernels(graph, settings) and machine.why_unavailable():
+            settings = settings._replace(has_kernels=False)
+        saving = predicted_saving(TuningTask(program, graph, origins, settings, None, deadline))
+    if any(scope.depends_on_data for scope in graph.scopes):  # its price is a guess
+        return saving
+    return saving * min(1.0, 1e9 * call_seconds / max(1.0, sum(CostModel(settings.constants).node_times(graph))))
 
 
 def _wants_kernels(graph: Graph, settings: Settings) -> bool:

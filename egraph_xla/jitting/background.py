@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 from egraph_xla.jitting import usage
@@ -22,6 +23,7 @@ class Bill:
     """What work on one program has cost its job, in seconds."""
 
     waited = beside = 0.0
+    interference = 0.0  # what each second beside the job costs it
 
 
 class _State:
@@ -78,12 +80,12 @@ def start(
         try:
             with _worker(target) as worker:
                 worker.lower_priority()
-                result.set_result(worker.call(f"{_HOME}:{function}", *given, on_progress=answer))
+                finish = partial(result.set_result, worker.call(f"{_HOME}:{function}", *given, on_progress=answer))
         except Exception as error:
-            result.set_exception(error)
-        finally:
-            _state.is_open.set()
-            _state.slot.release()
+            finish = partial(result.set_exception, error)
+        _state.is_open.set()
+        _state.slot.release()  # first, since whoever waits may start the next piece
+        finish()
 
     try:
         threading.Thread(target=run, args=(arguments(),), name="egraph_xla", daemon=True).start()

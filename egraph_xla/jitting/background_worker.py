@@ -15,7 +15,7 @@ from egraph_xla.lowering.runtime import device_for
 from egraph_xla.mlir import dispatch, xla
 from egraph_xla.mlir.program import KEPT_APART, Program
 from egraph_xla.mlir.symbols import symbols_of
-from egraph_xla.pipeline import optimize_program
+from egraph_xla.pipeline import optimize_program, prospects
 from egraph_xla.report import measured_speedup
 from egraph_xla.tuning import policy
 from egraph_xla.tuning.job import Job
@@ -30,10 +30,7 @@ def _program(parcel: Parcel) -> Program:
 
 
 def predicted_saving(parcel: Parcel, call_seconds: float) -> float:
-    """The share of a call, by the cost model alone. Where that overprices the call, it overprices the saving too."""
-    report = optimize_program(_program(parcel), parcel.settings._replace(measures=False, tune_budget=0)).report
-    before, after = report.predicted_seconds_before, report.predicted_seconds_after
-    return (1 - after / before) * min(1.0, call_seconds / before) if report.changes and before else 0.0
+    return prospects(_program(parcel), parcel.settings, call_seconds)
 
 
 def improve(parcel: Parcel, inputs: Sequence[Array] | None, job: Job, options: object) -> Improvement:

@@ -46,11 +46,15 @@ def loaded(compilation: Compilation, serialized: bytes | None, kernels: Sequence
     return None
 
 
+def stored(compilation: Compilation, key: str | None) -> Any:
+    return loaded(compilation, cache.get(key)) if key else None
+
+
 def compiled(compilation: Compilation, key: str | None) -> Any:
     """Where JAX's own persistent cache is on, this leaves the work to it."""
     if key is None or jax.config.values["jax_compilation_cache_dir"]:
         return compilation.compile()
-    if executable := loaded(compilation, cache.get(key)):
+    if executable := stored(compilation, key):
         return executable
     started, executable = time.monotonic(), compilation.compile()
     if time.monotonic() - started >= _LEAST_COMPILE_SECONDS:

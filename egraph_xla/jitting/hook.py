@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 from jax.extend.mlir import ir
 
-from egraph_xla.jitting import executables, nested, worth
+from egraph_xla.jitting import executables, nested, quick, worth
 from egraph_xla.jitting.hot import Deferred, HotProgram
 from egraph_xla.jitting.marks import Mark, read_mark, without_mark
 from egraph_xla.jitting.optimizer import Optimizer, Warner
 from egraph_xla.jitting.watching import Account, Watch
 from egraph_xla.mlir import dispatch, xla
-from egraph_xla.mlir.attributes import dict_of
+from egraph_xla.mlir.attributes import dict_of, tensor_type
 from egraph_xla.mlir.program import Program
 from egraph_xla.options import TARGET_OF_PLATFORM
 from egraph_xla.readers.arguments import LARGEST_COPIED, argument_bytes, argument_types, arguments_among
@@ -49,6 +49,7 @@ class _Lowered(NamedTuple):
     account: Account | None
     is_counted: bool
     deferred: Deferred | None
+    quick_calls: int = 0  # that it makes before it is compiled in full
 
 
 watchers: list[Watcher] = []  # the last one acts
@@ -75,10 +76,12 @@ def _attach_once() -> bool:
     return False
 
 
-def _compile(compilation: dispatch.Compilation) -> tuple[Any, Watch | None]:
+def _compile(compilation: dispatch.Compilation) -> tuple[Any, dispatch.Observer | None]:
     compilation.finish = executables.with_kernels
     if not (known := _lowered.get(compilation.module)):
         return compilation.compile(), None
+    if known.quick_calls:
+        return quick.first_executable(compilation, known.quick_calls)
     if known.account and known.deferred:
         program = HotProgram(known.account, known.is_counted, compilation, known.deferred)
         return program.first_executable(), program
@@ -125,14 +128,16 @@ class _Module:
             marks = [self._mark, *inlined] if self._mark else inlined
             if optimizer and self._can_wait([optimizer, *(own.optimizer for own in inlined)], arguments):
                 tell = functools.partial(_tell, self._watcher, marks=marks)
-                deferred = Deferred(optimizer, platform, program.closed_over, nested.kept_apart(module), tell)
+                seconds = worth.least_seconds(program, platform, self._lowering.longest_scan)
+                deferred = Deferred(optimizer, platform, program.closed_over, nested.kept_apart(module), tell, seconds)
             elif optimizer:
                 inputs = functools.partial(arguments_among, (self._lowering.constants, arguments), program)
                 module, report = optimizer.optimize(
                     program, platform, inputs if arguments and self._is_copied() else None
                 )
                 self._tell(report, marks)
-            _lowered[module] = self._noted(deferred, time.monotonic() - started)
+            noted = self._noted(deferred, time.monotonic() - started)
+            _lowered[module] = noted if optimizer else noted._replace(quick_calls=self._quick_calls(arguments))
             return nested.reopened(module)
 
     def _optimizer(self, arguments: Sequence[Any] | None) -> Optimizer | None:
@@ -147,22 +152,28 @@ class _Module:
         watcher.has_acted |= is_wanted
         return watcher.optimizer if is_wanted else None
 
+    def _quick_calls(self, arguments: Sequence[Any] | None) -> int:
+        lowering, watcher = self._lowering, self._watcher
+        if not (lowering.is_a_draw and lowering.platform == "cpu" and watcher):
+            return 0
+        if not self._can_wait([watcher.optimizer], arguments):
+            return 0
+        watcher.has_acted = True
+        results = self._program.entry.attributes["function_type"].value.results
+        return quick.quick_calls(sum(tensor_type(own).nbytes for own in results))
+
     def _is_copied(self) -> bool:
         """Whether a call's arguments serve its timing. A program on several devices gets none."""
         return argument_bytes(self._program) <= LARGEST_COPIED and self._program.devices == 1
 
     def _can_wait(self, optimizers: list[Optimizer], arguments: Sequence[Any] | None) -> bool:
-        """Until it is hot. Devices and hosts would all have to swap at once, and a long call may be the last."""
+        """Until it is hot. Devices and hosts would all have to swap at once."""
         program, platform = self._program, self._lowering.platform
         if arguments is None or any(own.when != "hot" for own in optimizers) or platform not in TARGET_OF_PLATFORM:
             return False
         is_shared = program.devices > 1 or xla.is_one_of_several_hosts()
         has_open_layouts = 'layout_mode = "auto"' in str(dict_of(program.entry).get("res_attrs"))  # XLA may choose anew
-        return not (is_shared or has_open_layouts or self._is_one_long_call)
-
-    @functools.cached_property
-    def _is_one_long_call(self) -> bool:
-        return worth.is_one_long_call(self._program, self._lowering.platform, self._lowering.longest_scan)
+        return not (is_shared or has_open_layouts)
 
     def _noted(self, deferred: Deferred | None, seconds: float) -> _Lowered:
         accounts = self._watcher.accounts if self._watcher else None

@@ -49,6 +49,7 @@ class Deferred(NamedTuple):
     closed_over: dict[int, Literal]
     kept_apart: list[str]
     tell: Callable[[Report], None]
+    least_seconds: float  # that a call is predicted to take, if it is one long loop
 
 
 class _Form(NamedTuple):
@@ -74,7 +75,7 @@ class HotProgram(Watch):
         super().__init__(account, is_counted)
         self._compilation, self._deferred, self._key = compilation, deferred, executables.key_of(compilation)
         self._settings = deferred.optimizer.settings[TARGET_OF_PLATFORM[deferred.platform]]
-        self._history, self._earlier_use = History(), 0.0
+        self._history, self._earlier_use = History(call_seconds=deferred.least_seconds), 0.0
         self._pending: list[Future[Any]] = []  # at most one, which only one thread can take
         self._replaced: _Replaced | None = None
         self._form = _Form()
@@ -112,7 +113,9 @@ class HotProgram(Watch):
         usage = self.account.usage
         if self._key and usage.seconds >= _LEAST_REMEMBERED:
             lasted = usage.last_call - usage.first_call + usage.seconds_a_call
-            history = dataclasses.replace(self._history, used=self._used, lasted=lasted)
+            history = dataclasses.replace(
+                self._history, used=self._used, lasted=lasted, call_seconds=usage.seconds_a_call
+            )
             cache.put(self._key_of_history(), _CODEC.pack(history))
 
     def _remember_form(self) -> None:
@@ -123,7 +126,7 @@ class HotProgram(Watch):
 
     @property
     def _used(self) -> float:
-        return self._earlier_use + self.account.usage.seconds
+        return max(self._earlier_use + self.account.usage.seconds, self._history.call_seconds)
 
     @property
     def _has_settled(self) -> bool:
@@ -139,7 +142,10 @@ class HotProgram(Watch):
         return self._replaced is not None or not self.account.usage.naps(_WATCHED_CALLS, recall)
 
     def observe(self, call: Call) -> list[Any]:
-        if replaced := self._replaced:
+        self._history.call_seconds = self.account.usage.seconds_a_call or self._history.call_seconds
+        if self._history.has_long_calls:
+            self._attempt(partial(self._optimize_first, call))
+        elif replaced := self._replaced:
             self._judge(call, replaced)
         elif self._pending:
             for done in [own for own in self._pending if own.done() and self._take(own)]:
@@ -149,7 +155,7 @@ class HotProgram(Watch):
         return super().observe(call)
 
     @interruptible
-    def _attempt(self, step: Callable[[], None]) -> None:
+    def _attempt(self, step: Callable[[], object]) -> None:
         try:
             step()
         except Exception as error:
@@ -158,6 +164,14 @@ class HotProgram(Watch):
             if not self._form.is_optimized:
                 self._tell(_Form(failure))
 
+    def _optimize_first(self, call: Call) -> None:
+        started, bill = time.monotonic(), self.account.bill
+        waited = bill.waited
+        while self._pending or (self._repays_work(1.0) and self._start(call, is_awaited=True)):
+            for done in [own for own in self._pending if self._take(own)]:
+                self._adopt(call, done)
+        self._replaced, bill.waited = None, waited + time.monotonic() - started
+
     def _take(self, done: Future[Any]) -> bool:
         try:
             self._pending.remove(done)
@@ -165,21 +179,25 @@ class HotProgram(Watch):
             return False
         return True
 
+    def _repays_work(self, interference: float) -> bool:
+        history, used = self._history, self._used
+        is_worth_it = history.repays_asking(used, interference) or history.repays_a_round(used, interference)
+        return is_worth_it and not self._has_settled
+
     def _is_ripe(self) -> bool:
-        usage, history = self.account.usage, self._history
-        if self._has_settled or self._pending or self._replaced or not usage.samples:
+        usage = self.account.usage
+        if self._pending or self._replaced or not usage.samples:
             return False
-        is_warm = history.predicted_saving is None and not history.rounds and self._used >= rounds.WARM_SECONDS
-        is_too_late = history.ends_too_soon(time.monotonic() - usage.first_call)
-        return (is_warm or history.repays_a_round(self._used)) and not is_too_late
+        is_too_late = self._history.ends_too_soon(time.monotonic() - usage.first_call)
+        return self._repays_work(rounds.interference(usage.busy_cores)) and not is_too_late
 
     def _goes_before(self, other: "HotProgram") -> bool:
         is_running = time.monotonic() - self.account.usage.last_call < _RECENTLY
         return is_running and self._used > other._used and self._is_ripe()
 
-    def _start(self, call: Call) -> None:
-        history, deferred, used = self._history, self._deferred, self._used
-        call_seconds = self.account.usage.seconds_a_call
+    def _start(self, call: Call, is_awaited: bool = False) -> bool:
+        history, deferred, used, bill = self._history, self._deferred, self._used, self.account.bill
+        interference = 1.0 if is_awaited else rounds.interference(self.account.usage.busy_cores)
 
         def parcel() -> Parcel:
             module = self._compilation.module
@@ -190,16 +208,18 @@ class HotProgram(Watch):
             from egraph_xla.tuning.job import Job
 
             is_copied = sum(getattr(own, "nbytes", 0) for own in call.arguments) <= LARGEST_COPIED
-            job = Job(history.rounds, history.budget(used), rounds.interference())
+            job = Job(history.rounds, history.budget(used), interference, history.call_seconds)
             return parcel(), call.inputs() if is_copied else None, job, self._compilation.options
 
         work = (
             ("improve", for_a_round)
-            if history.repays_a_round(used)
-            else ("predicted_saving", lambda: (parcel(), call_seconds))
+            if history.repays_a_round(used, interference)
+            else ("predicted_saving", lambda: (parcel(), history.call_seconds))
         )
-        if started := background.start(*work, self._settings.target, call_seconds, self.account.bill):
+        queued_seconds, bill.interference = (0.0, 0.0) if is_awaited else (history.call_seconds, interference)
+        if started := background.start(*work, self._settings.target, queued_seconds, bill):
             self._pending.append(started)
+        return bool(started)
 
     def _adopt(self, call: Call, done: Future[Improvement | float]) -> None:
         if not isinstance(found := done.result(), Improvement):

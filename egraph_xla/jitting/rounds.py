@@ -11,11 +11,13 @@ from egraph_xla.report import Report
 from egraph_xla.search.settings import Settings
 from egraph_xla.system.machine import cores
 
-WARM_SECONDS = 5.0  # of use, from which the cost model is asked for a program's prospects
+_USUAL_SAVING = 0.25  # that is expected until the cost model has been asked
 _LEAST_SAVING = 0.04  # that is expected whatever the model says, and so about the most that a round in vain costs
-_SEARCH_SECONDS, _COMPILES = 6.0, 3  # of a round, with starting its children; the input, a candidate and the winner
+_LEAST_USE, _ASKING_SECONDS = 1.5, 4.0  # before the model is asked; and of that work, with starting its children
+_SEARCH_SECONDS, _COMPILES = 6.0, 3  # of a round; the input, a candidate and the winner
 _TIMING_SECONDS = 1.5
-_SHARE_OF_A_CORE = 0.7  # that work of low priority takes from the job
+# Of a core, that work of low priority takes from the job. An idle core still shares its caches.
+_SHARE_OF_A_BUSY_CORE, _SHARE_OF_AN_IDLE_CORE = 0.7, 0.25
 _GROWTH, _GROWTH_AFTER_A_DISTURBANCE = 8, 2  # of the time used, from one round to the next
 
 
@@ -39,10 +41,13 @@ class Improvement(NamedTuple):
     is_lasting: bool
 
 
-@functools.cache
-def interference() -> float:
-    """What a second of work beside the job costs it."""
-    return _SHARE_OF_A_CORE / cores()
+_cores = functools.cache(cores)
+
+
+def interference(busy_cores: float) -> float:
+    """What a second of work beside it costs a job that keeps so many cores busy."""
+    idle = min(1.0, max(0.0, _cores() - busy_cores))
+    return (idle * _SHARE_OF_AN_IDLE_CORE + (1 - idle) * _SHARE_OF_A_BUSY_CORE) / _cores()
 
 
 @dataclass
@@ -51,6 +56,7 @@ class History:
 
     used: float = 0.0
     lasted: float = 0.0  # from its first call to its last, in the latest run
+    call_seconds: float = 0.0
     compile_seconds: float = 0.0
     predicted_saving: float | None = None
     rounds: int = 0
@@ -60,12 +66,21 @@ class History:
     def work_seconds(self) -> float:
         return _SEARCH_SECONDS + _COMPILES * self.compile_seconds
 
-    def budget(self, used: float) -> float:
-        """A round may cost what its saving would have been so far."""
-        return max(_LEAST_SAVING, self.predicted_saving or 0.0) * used
+    @property
+    def has_long_calls(self) -> bool:
+        """Then nothing can be timed between two of them, and the next may be the last."""
+        return self.call_seconds >= self.work_seconds
 
-    def repays_a_round(self, used: float) -> bool:
-        return used >= self.next_round and self.budget(used) >= interference() * self.work_seconds + _TIMING_SECONDS
+    def budget(self, used: float) -> float:
+        """A small predicted saving is mostly the model's error, while a large one will also serve later runs."""
+        return used * max(_LEAST_SAVING, (2 * (self.predicted_saving or 0.0)) ** 2)
+
+    def repays_asking(self, used: float, interference: float) -> bool:
+        is_open = self.predicted_saving is None and not self.rounds
+        return is_open and used >= max(_LEAST_USE, interference * _ASKING_SECONDS / _USUAL_SAVING)
+
+    def repays_a_round(self, used: float, interference: float) -> bool:
+        return used >= self.next_round and self.budget(used) >= interference * self.work_seconds + _TIMING_SECONDS
 
     def ends_too_soon(self, elapsed: float) -> bool:
         """Whether this run would be over before a round is, if it goes as the latest did. A round shares the cores."""
@@ -73,4 +88,4 @@ class History:
 
     def note_a_round(self, used: float, was_short: bool, was_disturbed: bool) -> None:
         growth = _GROWTH_AFTER_A_DISTURBANCE if was_disturbed else _GROWTH if was_short else math.inf
-        self.rounds, self.next_round = self.rounds + 1, growth * max(used, WARM_SECONDS)
+        self.rounds, self.next_round = self.rounds + 1, growth * max(used, _LEAST_USE)

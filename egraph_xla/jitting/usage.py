@@ -55,6 +55,7 @@ class Usage:
         self.calls, self.is_estimated = 0.0, False
         self.samples = deque[float](maxlen=32)  # seconds, with the present executable
         self.first_call = self.last_call = time.monotonic()
+        self._processor_seconds = time.process_time()
         self._earlier = 0.0, 0.0  # the calls and the seconds of earlier executables
         self._first_seconds, self._watched = 0.0, 0
         self._stretch = 0, 0.0  # of calls on the slow path: how many, and since when
@@ -68,6 +69,11 @@ class Usage:
     def seconds(self) -> float:
         calls, seconds = self._earlier
         return seconds + (self.calls - calls) * self.seconds_a_call
+
+    @property
+    def busy_cores(self) -> float:
+        """Of this process, since the first call."""
+        return (time.process_time() - self._processor_seconds) / max(1e-3, time.monotonic() - self.first_call)
 
     def note_a_swap(self) -> None:
         self._earlier, self._first_seconds, self._watched = (self.calls, self.seconds), self.seconds_a_call, 0
@@ -90,6 +96,7 @@ class Usage:
 
     def _run_first(self, call: Call) -> list[Any]:
         """Nothing waits for it, since it may be the only one, with the next program to be compiled meanwhile."""
+        self.first_call, self._processor_seconds = time.monotonic(), time.process_time()
         can_start, started = _are_ready(call.arguments), time.perf_counter()
         results = call.run()
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from egraph_xla.jitting import background
-from egraph_xla.jitting.rounds import interference
 from egraph_xla.jitting.usage import Usage
 from egraph_xla.mlir import xla
 from egraph_xla.mlir.dispatch import Call
@@ -35,7 +34,7 @@ class Account:
 
     @property
     def seconds_spent(self) -> float:
-        return self.bill.waited + interference() * self.bill.beside
+        return self.bill.waited + self.bill.interference * self.bill.beside
 
     @property
     def seconds_saved(self) -> float:

@@ -4,6 +4,7 @@ The reader and the cost model are imported only once a module is read.
 """
 
 import contextlib
+from dataclasses import replace
 
 from egraph_xla.costs.constants import built_in_constants
 from egraph_xla.mlir.program import Program
@@ -14,8 +15,8 @@ from egraph_xla.readers.arguments import argument_bytes
 _LEAST_WORK, _LEAST_WORK_OF_ONE_OPERATION = 1e5, 1e8
 _OPEN_LOOP = 30  # a sampler or solver takes far more trips than the cost model assumes
 _LEAST_BYTES_OF_ONE_OPERATION = 1 << 20
-# A call that takes this long repays a search by itself. Without a long scan, no module is read to find out.
-_LONG_CALL, _LONG_SCAN = 6e10, 200
+_LONG_SCAN = 200  # trips; without so many, no module is read to find out how long its call takes
+_OVERPRICING = 3  # by the model, on a quick machine
 
 
 def is_large(program: Program) -> bool:
@@ -23,15 +24,18 @@ def is_large(program: Program) -> bool:
     return argument_bytes(program) >= _LEAST_BYTES_OF_ONE_OPERATION
 
 
-def is_one_long_call(program: Program, platform: str, longest_scan: int) -> bool:
+def least_seconds(program: Program, platform: str, longest_scan: int) -> float:
+    """Of a call that is one long scan, or else 0. A loop of unknown length counts as one trip."""
     with contextlib.suppress(Exception):
         if longest_scan >= _LONG_SCAN:
             from egraph_xla.costs.loops import Prices
             from egraph_xla.readers.function import read_function
 
             graph, target = read_function(program)[0], TARGET_OF_PLATFORM[platform]
-            return sum(Prices(built_in_constants(target), target, False).node_times(graph)) >= _LONG_CALL
-    return False
+            scopes = tuple(own._replace(trips=1.0) if own.depends_on_data else own for own in graph.scopes)
+            times = Prices(built_in_constants(target), target, False).node_times(replace(graph, scopes=scopes))
+            return sum(times) / _OVERPRICING / 1e9
+    return 0.0
 
 
 def is_worth_optimizing(program: Program, platform: str, is_one_operation: bool) -> bool:

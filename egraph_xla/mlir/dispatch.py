@@ -1,6 +1,7 @@
 """The private parts of JAX that compile a module and call the executable. `xla.py` has the others."""
 
 import contextlib
+import copy
 import inspect
 import sys
 import threading
@@ -50,6 +51,13 @@ class Compilation:
 
     def compile(self, module: Any = None) -> Any:
         return self._compile(**self._given | {"computation": self.finish(self.module if module is None else module)})
+
+    def with_less_optimization(self) -> "Compilation":
+        """By LLVM, that is. XLA's own passes, which decide the roundings, stay as they are."""
+        options = copy.deepcopy(self.options)
+        debug = options.executable_build_options.debug_options
+        debug.xla_backend_optimization_level = min(1, debug.xla_backend_optimization_level)
+        return Compilation(self._compile, self._given | {"compile_options": options})
 
     def key(self) -> str | None:
         """That of JAX's own cache, which leaves source locations out. None if no executable should be stored."""

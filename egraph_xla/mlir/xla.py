@@ -19,6 +19,7 @@ from jax.extend.mlir import ir
 Nest = Any  # None for an array, a tuple of nests for a tuple
 
 _JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
+_SAMPLERS = [os.path.join(_JAX_FOLDER, "_src", name) for name in ("random", "prng.py")]
 _CONTROL_FLOW = ("jit(scan)", "jit(while)", "jit(cond)")  # JAX's own functions, around the user's code
 MOVED = (ImportError, AttributeError, LookupError, TypeError)  # how a change in JAX shows
 
@@ -128,6 +129,7 @@ class Lowering(NamedTuple):
     platform: str
     is_symbolic: bool = False  # in its shapes or its platform
     is_one_operation: bool = False  # one of JAX's own functions, called eagerly
+    is_a_draw: bool = False  # such a function, from `jax.random`
     is_for_inspection: bool = False
     is_for_export: bool = False
     constants: Sequence[Any] = ()  # that JAX passes as arguments
@@ -145,6 +147,7 @@ def _described(name: str, jaxpr: Any, keywords: dict[str, Any], result: Any) -> 
             platforms[0],
             is_symbolic=bool(result.shape_poly_state.dim_vars) or len(platforms) > 1,
             is_one_operation=_JAX_FOLDER in (jaxpr.debug_info.func_src_info or "") and name not in _CONTROL_FLOW,
+            is_a_draw=any(own in (jaxpr.debug_info.func_src_info or "") for own in _SAMPLERS),
             is_for_inspection=keywords["lowering_parameters"].override_lowering_rules == (),
             is_for_export=keywords["lowering_parameters"].for_export,
             constants=[value for value, _ in hoisted],

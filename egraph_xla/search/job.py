@@ -73,7 +73,7 @@ def _extract(saturated: _Saturated, variation: Variation, deadline: float) -> Pr
     model = CostModel(settings.constants | dict(variation.constants))
     preferences = Preferences(
         premium=variation.premium or Preferences().premium,
-        banned=variation.banned,
+        banned=frozenset(variation.banned),
         wanted=variation.wanted,
         may_communicate=variation.may_communicate,
         numerics=settings.numerics,

@@ -14,7 +14,7 @@ class Variation(NamedTuple):
 
     premium: float | None = None
     constants: tuple[tuple[str, float], ...] = ()
-    banned: frozenset[Decision] = frozenset()
+    banned: tuple[Decision, ...] = ()
     wanted: str = ""  # a rule whose forms are taken whatever they cost
     may_communicate: bool = False  # whether rewrites of sharded values may move data between devices
     serial: int = 0  # keeps the new nodes of one proposal apart from those of another

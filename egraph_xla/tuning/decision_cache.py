@@ -16,16 +16,20 @@ from egraph_xla.ops.convolution import Groups, Window
 from egraph_xla.ops.guards import Written
 from egraph_xla.ops.kernels import Forms
 from egraph_xla.report import ChangeReport, RuleReport
-from egraph_xla.search.outcome import CUT_SHORT, Difference, Outcome
+from egraph_xla.search.outcome import CUT_SHORT, Difference, Outcome, Variation
+from egraph_xla.search.patches import Decision
 from egraph_xla.search.settings import Settings
 from egraph_xla.system import cache
 from egraph_xla.system.records import Codec
 from egraph_xla.tuning.device import identity
-from egraph_xla.tuning.task import TuningResult, TuningTask
+from egraph_xla.tuning.task import ChangeName, TuningRecord, TuningResult, TuningTask
 from egraph_xla.tuning.versions import versions
 
-_ATTRIBUTES = (TensorType, Literal, OpaqueOp, Blocks, Groups, Window, Written, Forms)
-CODEC = Codec(TuningResult, Outcome, Difference, ChangeReport, RuleReport, Graph, Node, Scope, *_ATTRIBUTES)
+_ATTRIBUTES = (Literal, OpaqueOp, Blocks, Groups, Window, Written, Forms)
+RECORD_TYPES = (TuningRecord, ChangeName, Variation, Decision, TensorType)
+CODEC = Codec(
+    TuningResult, Outcome, Difference, ChangeReport, RuleReport, Graph, Node, Scope, *_ATTRIBUTES, *RECORD_TYPES
+)
 
 
 def key_of(program: bytes, settings: Settings, *more: object) -> str:

@@ -14,6 +14,7 @@ class Job:
     round: int
     budget: float  # the seconds that this round may cost the job
     interference: float  # what a second of work beside it costs
+    call_seconds: float = 0.0  # of the program, in the job
     spent: float = 0.0
     was_short: bool = False  # whether a larger budget would have had more tried
 

@@ -77,7 +77,7 @@ class Microbenchmarks:
                 banned = frozenset().union(*(patch.decisions for patch in lost))
                 banned = banned.difference(*(patch.decisions for patch in patches_of(config)))
                 with contextlib.suppress(Error, CycleError):
-                    config = self._merged(config, self.proposed(Variation(premium, banned=banned)))
+                    config = self._merged(config, self.proposed(Variation(premium, banned=tuple(sorted(banned)))))
         for name, prior in first.to_try.items():
             with contextlib.suppress(Error, CycleError):
                 config = self._with_a_try(config, name, prior)

@@ -4,6 +4,7 @@ import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property, partial
+from typing import NamedTuple
 
 from egraph_xla.costs.constants import built_in_constants
 from egraph_xla.costs.model import total_work
@@ -110,6 +111,21 @@ class AfterKernels(Moves):
         yield Move(FIRST, value, lambda _: self._completed(self._cutouts.favoured()), is_favoured=not best.config)
         if self._space.task.settings.tune_budget or not is_native:
             yield from super().moves(best)
+
+
+class NoMoves(NamedTuple):
+    """In place of the neighbours of a candidate that is only to be confirmed."""
+
+    space: Space
+
+    def graph(self, config: Config) -> Graph:
+        return self.space.graph(config)
+
+    def moves(self, best: Candidate) -> Iterable[Move]:
+        return ()
+
+    def stake(self, changes: Iterable[Change]) -> float:
+        return sum(change.share for change in changes)
 
 
 def _grouped(changes: Iterable[Change], name_of: Callable[[Change], str] = lambda own: own.name) -> dict[str, Config]:

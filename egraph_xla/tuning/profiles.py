@@ -54,7 +54,8 @@ def seconds_by_origin(session: Session, task: TuningTask) -> dict[int, float]:
     """Of the input. The calls of one function share its ops, and so their time."""
     numbers, sharing = numbered_ops(task.program), defaultdict[int, list[int]](list)
     for at, origin in enumerate(task.origins):
-        sharing[numbers[origin.op]].append(at)
+        if origin.op in numbers:  # none is, if the loops were cut short
+            sharing[numbers[origin.op]].append(at)
     seconds = defaultdict[int, float](float)
     for tag, own, _ in session.run(profile_worker.kernels_of, [INPUT], INPUT, 0.0):
         for at in sharing[tag]:

@@ -1,4 +1,4 @@
-"""What was changed and what was not, in the report's rule."""
+"""What was changed and what was not, in the report's words."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -7,14 +7,22 @@ from dataclasses import replace
 from egraph_xla.costs.model import total_work
 from egraph_xla.ir.graph import Graph
 from egraph_xla.report import ChangeReport, RuleReport
-from egraph_xla.search.outcome import Difference, Outcome
+from egraph_xla.search.outcome import Difference, Outcome, Variation
 from egraph_xla.search.patches import Overlay, Patch
 from egraph_xla.transforms.transform import Part, Transform
 from egraph_xla.tuning.change import Change, Config, Status, patches_of
+from egraph_xla.tuning.replay import record_of
 from egraph_xla.tuning.space import Space
+from egraph_xla.tuning.task import TuningResult
 
 
-def outcome_of(space: Space, config: Config) -> Outcome:
+def result_of(space: Space, config: Config, is_input: bool) -> TuningResult:
+    if not space.proposals:  # the report says what each rule did
+        space.propose(Variation())
+    return TuningResult(_outcome_of(space, config), record_of(space, config, is_input))
+
+
+def _outcome_of(space: Space, config: Config) -> Outcome:
     source, proposal = space.task.graph, space.proposals[0]
     (graph, steps), (patched, places) = (
         space.walk(config, space.transforms),

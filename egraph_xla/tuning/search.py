@@ -120,8 +120,7 @@ class Search:
         totals = list(itertools.accumulate(suspicion[change] for change in ranked))
         cut = min(len(ranked) - 1, 1 + sum(total < totals[-1] / 2 for total in totals))
         for part, half in enumerate((ranked[cut:], ranked[:cut]), 1):
-            value = move.value if part == 1 else min(move.value, self._space.stake(half))
-            value = move.value if is_wrong else value * policy.EVEN_CHANCE
+            value = move.value if is_wrong else policy.EVEN_CHANCE * min(move.value, self._space.stake(half))
             name = f"{move.name}{'.' if move in self._halves else ', part '}{part}"
             yield Move(name, value, partial(with_changes, changes=half), move.is_favoured)
 

@@ -134,7 +134,10 @@ class Space:
         helping = [own for own in self.transforms if own.helps_kernels]
         plain = Config(own for own in config if own.is_plain or own.is_foreign)
         options = completed(config, native), completed(plain, helping + native)
-        return min(options, key=lambda own: sum(self._prices.node_times(self.graph(own))))
+        return min(options, key=self.price)
+
+    def price(self, config: Config) -> float:
+        return sum(self._prices.node_times(self.graph(config)))
 
     def graph(self, config: Config) -> Graph:
         return self.walk(config, self.transforms)[0]

@@ -1,6 +1,6 @@
 """What is kept of the rules' proposals on the cost model's word alone."""
 
-from egraph_xla.costs.fusion import KERNELS
+from egraph_xla.costs.fusion import KERNELS, peaks_of
 from egraph_xla.costs.model import CostModel
 from egraph_xla.ir.graph import OPAQUE, STRUCTURAL, Graph
 from egraph_xla.ops import Trait, ops_with
@@ -61,6 +61,10 @@ def within_memory(graph: Graph, config: Config) -> Config:
     limit = max(policy.MEMORY_SLACK, 2 * max(sizes, default=0))
     large = (change for patch, change in rewrites_of(config).items() if largest_new_value(patch) > limit)
     return refuse(config, large, "refused for memory")
+
+
+def keeps_its_memory(before: Graph, after: Graph) -> bool:
+    return peaks_of(after).in_order <= policy.MEMORY_GROWTH * peaks_of(before).in_order + policy.MEMORY_SLACK
 
 
 def within_ops(graph: Graph, config: Config, is_checked: bool) -> Config:

@@ -45,10 +45,31 @@ class TuningTask:
         return replace(program, module=module)
 
 
+class ChangeName(NamedTuple):
+    name: str  # of its leading rule, or of its transform
+    site: int
+    extraction: int | None = None  # which of a record's variations proposes it, unless a transform does
+    ordinal: int = 0  # among the changes that share all that
+
+
+class TuningRecord(NamedTuple):
+    """What was decided, by name."""
+
+    variations: tuple[Variation, ...] = ()
+    changes: tuple[ChangeName, ...] = ()
+    is_raced: bool = False  # transforms take more risks then
+    is_input: bool = False  # even writing the graph out again was slower
+    may_communicate: bool = False
+
+
 class TuningResult(NamedTuple):
     outcome: Outcome
-    is_input: bool = False  # even writing the graph out again was slower
+    record: TuningRecord
     by: str = "model"
     log: dict[str, Any] | None = None  # the report's `tuning`
     warnings: tuple[str, ...] = ()
     lifetime: float = math.inf  # the seconds for which it may be used again
+
+    @property
+    def is_input(self) -> bool:
+        return self.record.is_input

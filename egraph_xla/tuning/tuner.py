@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 from typing import Any
 
 from egraph_xla.costs.model import CostModel
@@ -10,13 +11,15 @@ from egraph_xla.search.outcome import Variation
 from egraph_xla.tuning import policy, precedents, static_policy
 from egraph_xla.tuning.change import Candidate, Config, Status
 from egraph_xla.tuning.device import Device, describe
+from egraph_xla.tuning.first_trips import with_first_trips
 from egraph_xla.tuning.measure import DeviceMeasurer
 from egraph_xla.tuning.microbenchmarks import Microbenchmarks
-from egraph_xla.tuning.moves import AfterKernels, Moves
-from egraph_xla.tuning.reporting import outcome_of
+from egraph_xla.tuning.moves import AfterKernels, Moves, NoMoves
+from egraph_xla.tuning.replay import replayed
+from egraph_xla.tuning.reporting import result_of
 from egraph_xla.tuning.search import AS_WRITTEN, FIRST, IN_KERNELS, Search
 from egraph_xla.tuning.space import Space
-from egraph_xla.tuning.task import TuningResult, TuningTask
+from egraph_xla.tuning.task import TuningRecord, TuningResult, TuningTask
 
 
 def tune(task: TuningTask) -> TuningResult:
@@ -30,10 +33,19 @@ def tune(task: TuningTask) -> TuningResult:
     except Error as error:
         result = _untimed(space, _by_model(space), log | {"reason": str(error)})
     else:
-        result = _on_the_device(space, log)
+        result = _by_its_first_trips(space, log) or _on_the_device(space, log)
     if settings.tune_budget and result.log and not result.log["measured"] and "reason" in result.log:
         return result._replace(warnings=(*result.warnings, f"the whole program was not tuned: {result.log['reason']}"))
     return result
+
+
+def predicted_saving(task: TuningTask) -> float:
+    """The share of the time that a search might save, by the cost model alone."""
+    space = Space(task)
+    space.is_raced = True
+    config = _by_model(space)
+    before, *others = (space.price(own) for own in (Config(), config, space.in_kernels(config)))
+    return max(0.0, 1 - min(others) / max(1.0, before))
 
 
 def _by_model(space: Space) -> Config:
@@ -46,7 +58,7 @@ def _by_model(space: Space) -> Config:
 
 
 def _untimed(space: Space, config: Config, log: dict[str, Any] | None) -> TuningResult:
-    return TuningResult(outcome_of(space, config), _is_input(space, config), log=log)
+    return result_of(space, config, _is_input(space, config))._replace(log=log)
 
 
 def _is_input(space: Space, config: Config) -> bool:
@@ -54,24 +66,45 @@ def _is_input(space: Space, config: Config) -> bool:
     return not config and space.task.settings.target == "gpu"
 
 
+def _by_its_first_trips(space: Space, log: dict[str, Any]) -> TuningResult | None:
+    """For a call that is too long to time, what wins with its loops cut short."""
+    task = space.task
+    seconds = (task.job and task.job.call_seconds) or space.total / 1e9
+    if seconds < 2 * policy.FOR_A_RUN or not (short := with_first_trips(task.graph, policy.LONG_CALL / seconds)):
+        return None
+    found = _on_the_device(Space(replace(task, program=task.lowered(short), graph=short)), copy.deepcopy(log))
+    if not (found.log and found.log["measured"]):
+        return None
+    whole = Space(task)
+    config = replayed(whole, found.record)[0]
+    if not static_policy.keeps_its_memory(task.graph, whole.graph(config)):
+        return None
+    result = result_of(whole, config, found.is_input)
+    return found._replace(outcome=result.outcome, record=result.record, log=found.log | {"by_its_first_trips": True})
+
+
 def _on_the_device(space: Space, log: dict[str, Any]) -> TuningResult:
-    task, settings = space.task, space.task.settings
+    task, settings, precedent = space.task, space.task.settings, None
     nanoseconds = max(space.total, sum(CostModel(settings.constants).node_times(task.graph)))
     if is_too_short := nanoseconds < policy.LEAST_NANOSECONDS and not settings.tune_budget:
         config, log["reason"] = _by_model(space), "it is too short to time"
         if not any(change.is_foreign for change in config):
             return _untimed(space, config, log)
     elif (precedent := precedents.recall(space)) and precedent.is_input:
-        space.propose(Variation())
-        return TuningResult(outcome_of(space, Config()), True, log=log | {"reason": "a like shape gained nothing"})
+        return result_of(space, Config(), True)._replace(log=log | {"reason": "a like shape gained nothing"})
     with Device(settings.target, settings.memory_limit, task.on_step, task.deadline) as device:
-        return device.run(lambda: _measured(Space(task), device, copy.deepcopy(log), is_too_short), task.graph)
+        return device.run(
+            lambda: _measured(Space(task), device, copy.deepcopy(log), is_too_short, precedent), task.graph
+        )
 
 
-def _measured(space: Space, device: Device, log: dict[str, Any], is_too_short: bool) -> TuningResult:
+def _measured(
+    space: Space, device: Device, log: dict[str, Any], is_too_short: bool, precedent: TuningRecord | None
+) -> TuningResult:
     measurer = DeviceMeasurer(space.task, device, log, is_too_short)
     cutouts = Microbenchmarks(space, measurer)
-    best = _confirmed(space, measurer, log) or (None if is_too_short else _in_kernels(space, cutouts, measurer, log))
+    best = _confirmed(space, precedent, measurer, log) if precedent else None
+    best = best or (None if is_too_short else _in_kernels(space, cutouts, measurer, log))
     if not best:
         best = Candidate(FIRST, _by_model(space) if is_too_short else cutouts.favoured())
         if cutouts.unsettled or _needs_a_race(space, best.config):
@@ -80,21 +113,21 @@ def _measured(space: Space, device: Device, log: dict[str, Any], is_too_short: b
     result = _result(space, best, measurer, device.failures, log)
     if log["measured"] and result.lifetime == math.inf:
         if not log.get("from_another_shape"):
-            precedents.record(space, best.config, result.is_input)
+            precedents.remember(space, result.record)
         elif result.is_input:
-            precedents.record(space, None)
+            precedents.remember(space, None)
     return result
 
 
-def _confirmed(space: Space, measurer: DeviceMeasurer, log: dict[str, Any]) -> Candidate | None:
+def _confirmed(
+    space: Space, precedent: TuningRecord, measurer: DeviceMeasurer, log: dict[str, Any]
+) -> Candidate | None:
     """What is left of another shape's winner, once it has raced the input."""
-    if measurer.is_too_short or not (precedent := precedents.recall(space)):
-        return None
     measurer.start()
     if not measurer.can_time:
         return None
-    space.is_raced = log["from_another_shape"] = True
-    return Search(precedents.NoMoves(space), measurer, 0, log).run(precedents.replayed(space, precedent))
+    log["from_another_shape"] = True
+    return Search(NoMoves(space), measurer, 0, log).run(replayed(space, precedent)[0])
 
 
 def _in_kernels(
@@ -132,9 +165,9 @@ def _result(
     warnings += [f"a timing failed ({failure}), so this result is not kept" for failure in failures[:1]]
     is_provisional = log["busy"] or measurer.is_machine_full
     lifetime = 0 if failures else policy.PROVISIONAL_SECONDS if is_provisional else math.inf
-    outcome = outcome_of(space, best.config)
     is_input = best is AS_WRITTEN or (best.speedup is None and _is_input(space, best.config))
-    return TuningResult(outcome, is_input, by, log, tuple(dict.fromkeys(warnings)), lifetime)
+    result = result_of(space, best.config, is_input)
+    return result._replace(by=by, log=log, warnings=tuple(dict.fromkeys(warnings)), lifetime=lifetime)
 
 
 def _needs_a_race(space: Space, config: Config) -> bool:

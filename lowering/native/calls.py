@@ -8,20 +8,21 @@ import re
 import zlib
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func, stablehlo
 
-from egraph_xla.costs.model import node_flops
-from egraph_xla.ir.graph import Graph
 from egraph_xla.ir.types import TensorType
 from egraph_xla.lowering.native import machine
 from egraph_xla.mlir.copies import empty_like
 from egraph_xla.mlir.symbols import symbols_of
-from egraph_xla.ops.kernels import Forms
 from egraph_xla.system import cache
+
+if TYPE_CHECKING:  # a run that only loads kernels is spared the op records
+    from egraph_xla.ir.graph import Graph
+    from egraph_xla.ops.kernels import Forms
 
 _PREFIX = "egraph_xla_kernel_"
 _NAME = re.compile(rf"{_PREFIX}[0-9a-f]+")
@@ -43,9 +44,9 @@ _known: dict[str, Kernel] = {}
 
 
 @lru_cache(maxsize=64)
-def name_for(operands: tuple[TensorType, ...], body: Graph, forms: Forms) -> str:
+def name_for(operands: tuple[TensorType, ...], body: "Graph", forms: "Forms") -> str:
     """Writes its code, which this process knows from then on."""
-    from egraph_xla.lowering.native.kernel import write_kernel  # a run that only loads kernels is spared this
+    from egraph_xla.lowering.native.kernel import write_kernel
 
     text, scratch_bytes, aliases = write_kernel(body, forms, machine.processor())
     name = _PREFIX + cache.digest(text, operands, [body.nodes[own].type for own in body.results], aliases)[:32]
@@ -53,7 +54,9 @@ def name_for(operands: tuple[TensorType, ...], body: Graph, forms: Forms) -> str
     return name
 
 
-def _is_long(body: Graph) -> bool:
+def _is_long(body: "Graph") -> bool:
+    from egraph_xla.costs.model import node_flops
+
     flops, weights = node_flops(body), body.scope_weights()
     once = sum(own / weights[scope] for own, scope in zip(flops, body.node_scopes(), strict=True))
     return once >= _AWAITED_FLOPS and (sum(flops) >= _LONG_FLOPS or any(own.depends_on_data for own in body.scopes))

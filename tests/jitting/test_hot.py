@@ -13,7 +13,7 @@ from jax import lax
 from jax._src import compiler, pjit
 
 import egraph_xla
-from egraph_xla.jitting import background, executables, hot, rounds, usage, worth
+from egraph_xla.jitting import background, executables, hot, quick, rounds, usage, worth
 from egraph_xla.jitting.rounds import History
 from egraph_xla.lowering.native import machine
 from egraph_xla.tuning.job import Job
@@ -32,7 +32,7 @@ def no_work_is_left_running():
 
 @pytest.fixture
 def at_once(monkeypatch):
-    monkeypatch.setattr(History, "repays_a_round", lambda self, used: not self.rounds and self.next_round < math.inf)
+    monkeypatch.setattr(History, "repays_a_round", lambda self, *_: not self.rounds and self.next_round < math.inf)
     monkeypatch.setattr(History, "ends_too_soon", lambda *_: False)
     monkeypatch.setattr(hot, "_SLOWDOWN", math.inf)
     monkeypatch.setattr(hot, "_LEAST_REMEMBERED", 0)
@@ -198,14 +198,55 @@ def test_a_function_with_other_options_stays_closed_to_the_round(at_once):
     assert not is_regrouped(egraph_xla.jit(product, numerics="exact", tune=False))
 
 
-def test_what_cannot_be_swapped_is_optimized_at_once(monkeypatch):
+def test_what_cannot_be_swapped_is_optimized_at_once():
     lowered = jit(lambda *args: chain(*args)).lower(*LARGE)
     assert "-> tensor<320x320xf32>" not in fast_path(lowered.as_text())
     mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")[:2]), ("rows",))
     (sharded := jit(lambda x: x.T.T))(jax.device_put(A, jax.NamedSharding(mesh, jax.P("rows"))))
-    monkeypatch.setattr(worth, "_LONG_CALL", 1e6)
-    (long := jit(lambda v: lax.scan(lambda v, _: (jnp.sin(v), None), v, length=5000)[0]))(V)
-    assert (len(sharded.reports), len(long.reports)) == (1, 1)
+    assert len(sharded.reports) == 1
+
+
+def recurrence(v, a):
+    return lax.scan(lambda v, _: (w := jnp.tanh(a @ a @ v), w[0]), v, length=300)
+
+
+def test_one_long_call_is_optimized_first_by_timing_a_few_trips(monkeypatch):
+    monkeypatch.setattr(worth, "_OVERPRICING", 1e-4)
+    fast = jit(recurrence, tune=None)
+    assert_close(fast(V, A), jax.jit(recurrence)(V, A))
+    (report,) = fast.reports
+    assert (report.tuning["by_its_first_trips"], report.tuning["measured"]) == (True, True)
+
+
+def test_a_call_that_was_long_in_the_last_run_is_optimized_first(monkeypatch):
+    with egraph_xla.install(when="hot", tune=False, strict=True) as first:
+        jax.jit(recurrence)(V, A)
+        with monkeypatch.context() as patched:
+            patched.setattr(usage.Usage, "seconds_a_call", 1000.0)
+            hot._remember_all()
+    with egraph_xla.install(when="hot", tune=False, strict=True) as second:
+        jax.jit(recurrence)(V, A)
+    assert (len(first.reports), len(second.reports)) == (0, 1)
+
+
+def test_an_eager_draw_has_the_same_bits_before_and_after_its_full_compile(monkeypatch):
+    def draw():
+        return np.asarray(jax.random.truncated_normal(jax.random.key(1), -2, 2, (5, 9))).tobytes()
+
+    def compile(*args, **keywords):
+        options = next(own for own in (*args, *keywords.values()) if hasattr(own, "executable_build_options"))
+        levels.append(options.executable_build_options.debug_options.xla_backend_optimization_level)
+        return original(*args, **keywords)
+
+    expected, levels, original = draw(), [], compiler.backend_compile_and_load
+    monkeypatch.setattr(compiler, "backend_compile_and_load", compile)
+    with egraph_xla.install():
+        assert draw() == expected
+        assert levels[-1] == 1
+        assert {draw() for _ in range(quick.quick_calls(0) + 1)} == {expected}
+        assert levels[-1] > 1
+        slow = counted(monkeypatch, pjit, "_pjit_call_impl_python")
+        assert (draw(), slow) == (expected, [])
 
 
 def test_frequent_calls_leave_the_slow_path_and_are_called_back(monkeypatch):
@@ -222,12 +263,13 @@ def test_frequent_calls_leave_the_slow_path_and_are_called_back(monkeypatch):
     assert len(slow) == usage._FIRST_CALLS + hot._WATCHED_CALLS
 
 
-def test_a_round_waits_until_its_saving_would_have_paid_for_it(monkeypatch):
-    monkeypatch.setattr(rounds, "interference", lambda: 0.5)
+def test_a_round_waits_until_its_saving_would_have_paid_for_it():
     usual, promising = History(compile_seconds=1), History(compile_seconds=1, predicted_saving=0.5)
-    assert [own.repays_a_round(used) for own in (usual, promising) for used in (11, 13, 151)] == [0, 0, 1, 0, 1, 1]
+    assert [own.repays_a_round(used, 0.5) for own in (usual, promising) for used in (5, 7, 151)] == [0, 0, 1, 0, 1, 1]
+    assert [usual.repays_asking(3, interference) for interference in (0.1, 0.5)] == [True, False]
+    assert rounds.interference(0) < rounds.interference(1e3) / 2
     promising.note_a_round(13, was_short=True, was_disturbed=False)
-    assert (promising.repays_a_round(100), promising.repays_a_round(105)) == (False, True)
+    assert (promising.repays_a_round(100, 0.5), promising.repays_a_round(105, 0.5)) == (False, True)
     brief = History(compile_seconds=1, lasted=20)
     assert [brief.ends_too_soon(elapsed) for elapsed in (1, 15, 30)] == [False, True, False]
 

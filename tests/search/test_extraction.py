@@ -70,4 +70,4 @@ def test_a_value_stays_in_its_loop_if_the_rewrite_that_hoists_it_is_banned():
     free = search(graph, make_settings(), Variation())
     assert scopes_of_tangents(free) == [0]
     banned = frozenset().union(*(patch.decisions for patch in free.patches))
-    assert scopes_of_tangents(search(graph, make_settings(), Variation(banned=banned))) == [2]
+    assert scopes_of_tangents(search(graph, make_settings(), Variation(banned=tuple(banned)))) == [2]
