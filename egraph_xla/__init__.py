@@ -3,13 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from egraph_xla.errors import Error, InputError, OptimizationError, RuleError
+from egraph_xla.errors import Error, InputError, LockError, OptimizationError, RuleError
 
 if TYPE_CHECKING:
     from egraph_xla.api import Result, optimize
     from egraph_xla.benchmarks.bench import bench
     from egraph_xla.checking.check import rule_checks
     from egraph_xla.explaining.explanation import explain
+    from egraph_xla.jitting.bisecting import bisect
     from egraph_xla.jitting.installing import install
     from egraph_xla.jitting.wrapper import jit
     from egraph_xla.report import Report
@@ -18,11 +19,13 @@ __version__ = "0.1.0"
 __all__ = [
     "Error",
     "InputError",
+    "LockError",
     "OptimizationError",
     "Report",
     "Result",
     "RuleError",
     "bench",
+    "bisect",
     "explain",
     "install",
     "jit",
@@ -35,6 +38,7 @@ _HOMES = {
     "Report": "report",
     "Result": "api",
     "bench": "benchmarks.bench",
+    "bisect": "jitting.bisecting",
     "rule_checks": "checking.check",
     "explain": "explaining.explanation",
     "install": "jitting.installing",

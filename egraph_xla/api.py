@@ -57,17 +57,19 @@ def optimize(
     time_limit: float = TIME_LIMIT,
     memory_limit: float = MEMORY_LIMIT,
     strict: bool = False,
+    lock: PathLike | None = None,
+    frozen: bool = False,
 ) -> Result:
     """Optimizes program text, bytes, a `Path`, or a JAX `Lowered` or `Exported`.
 
     Timings on the target device decide what is kept. `tune=True` searches longer; `tune=False` runs nothing.
+    `lock` names a file whose decisions are replayed, and gets those that it lacks. If `frozen`, that is a LockError.
 
     Raises InputError or RuleError for bad input. If the optimizer itself fails, the result is the input
     and `report.fallback` says why; with `strict` an OptimizationError is raised instead.
     """
-    settings = make_settings(
-        numerics, target_of(source, target), rules, disable, enable, costs, time_limit, memory_limit, tune, tune_budget
-    )
+    limits = time_limit, memory_limit, tune, tune_budget
+    settings = make_settings(numerics, target_of(source, target), rules, disable, enable, costs, *limits, lock, frozen)
     SEARCHERS.warm_up()
     program = load(source)
     return Result(optimize_program(program, settings, check_arguments(program, inputs), strict))

@@ -9,6 +9,10 @@ class InputError(Error, ValueError):
     """A program or an inputs file cannot be read. The message names the file and the cause."""
 
 
+class LockError(InputError):
+    """A lock file cannot be read or written, or a frozen one lacks an entry. No fallback hides it."""
+
+
 class RuleError(Error, ValueError):
     """A rule is malformed. The message names its file and line."""
 

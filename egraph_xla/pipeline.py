@@ -10,11 +10,14 @@ from functools import partial
 from jax.extend.mlir import ir
 
 from egraph_xla.costs.model import CostModel
-from egraph_xla.errors import OptimizationError
-from egraph_xla.ir.graph import NO_ORIGIN, OPAQUE, STRUCTURAL, WHILE, Graph
+from egraph_xla.errors import LockError, OptimizationError
+from egraph_xla.ir.graph import OPAQUE, STRUCTURAL, WHILE, Graph
 from egraph_xla.ir.types import Array
+from egraph_xla.locking.entries import Entry
+from egraph_xla.locking.pinning import entry_of, pinned, replay
+from egraph_xla.locking.subjects import subject_of
 from egraph_xla.lowering.native import machine
-from egraph_xla.mlir.locations import Origin, location_of, source_line
+from egraph_xla.mlir.locations import Origin
 from egraph_xla.mlir.program import Program
 from egraph_xla.readers.function import read_function
 from egraph_xla.readers.masks import with_masks_as_selects
@@ -27,6 +30,7 @@ from egraph_xla.system.pools import SEARCHERS
 from egraph_xla.system.progress import progress_bar, show_step
 from egraph_xla.tuning.communication import without_more_communication
 from egraph_xla.tuning.decision_cache import remembered
+from egraph_xla.tuning.fixed import fixed_origins
 from egraph_xla.tuning.job import Job
 from egraph_xla.tuning.task import TuningResult, TuningTask
 from egraph_xla.tuning.tuner import predicted_saving, tune
@@ -51,10 +55,11 @@ def optimize_program(
     strict: bool = False,
     is_a_call: bool = False,
     job: Job | None = None,
+    entry: Entry | None = None,
 ) -> Optimized:
     """Leaves `program` as it is, and hands it back with the reason if anything goes wrong.
 
-    `is_a_call` says that the program comes from `jit`, and `job` that it is running meanwhile.
+    `is_a_call` says that the program comes from `jit`, and `job` that it is running meanwhile. An `entry` decides all.
     """
     started = time.monotonic()
     result = Optimized(program, Report(program.name, settings.numerics, settings.target, warnings=[*program.warnings]))
@@ -62,7 +67,9 @@ def optimize_program(
     try:
         SEARCHERS.warm_up()
         with program.module.context, ir.Location.unknown():
-            _optimize(result, settings, inputs, deadline, is_a_call, job)
+            _optimize(result, settings, inputs, deadline, is_a_call, job, entry)
+    except LockError:
+        raise
     except Exception as error:
         reason = str(error) if isinstance(error, OptimizationError) else f"{type(error).__name__}: {error}"
         reason = reason.removeprefix("WorkerFailure: ")[:1000]
@@ -81,24 +88,36 @@ def _optimize(
     deadline: float,
     is_a_call: bool,
     job: Job | None,
+    entry: Entry | None,
 ) -> None:
     program, report, started = result.program, result.report, time.monotonic()
     graph, origins = _read(program, settings, deadline)
     result.graph = graph
     deadline -= _WRITING_PER_READING * (time.monotonic() - started)
+    subject, fixed = subject_of(program, settings), fixed_origins(origins, settings.lines, program.name)
     if _wants_kernels(graph, settings) and (reason := machine.why_unavailable()):
         report.no_kernels, settings = reason, settings._replace(has_kernels=False)
+
+    def decide() -> TuningResult:
+        is_remembered = is_a_call or settings.measures
+        decided, report.cached = remembered(task, _decide) if is_remembered else (_decide(task), False)
+        return decided
+
     with progress_bar(f"optimizing {program.name}") as bar:
-        task = TuningTask(program, graph, origins, settings, inputs, deadline, partial(show_step, bar), is_a_call, job)
-        remember = is_a_call or settings.measures
-        decided, report.cached = remembered(task, _decide) if remember else (_decide(task), False)
+        on_step = partial(show_step, bar)
+        task = TuningTask(program, graph, origins, settings, inputs, deadline, on_step, is_a_call, job, fixed)
+        if entry:
+            decided = replay(task, entry)
+        else:
+            decided = pinned(task, settings.lock, subject, decide) if settings.lock else decide()
     if job and report.cached:
         job.was_short = True
     result.outcome, result.is_lasting = decided.outcome, decided.lifetime == math.inf and not report.no_kernels
     result.program = program if decided.is_input else task.lowered(decided.outcome.graph)
     report.decided_by, report.tuning = decided.by, decided.log
     report.warnings += decided.warnings
-    _fill_report(report, graph, origins, decided.outcome, CostModel(settings.constants))
+    report.decisions = entry_of(task, subject, decided).to_dict()
+    _fill_report(report, task, decided.outcome)
 
 
 def _read(program: Program, settings: Settings, deadline: float) -> tuple[Graph, list[Origin]]:
@@ -114,7 +133,8 @@ def prospects(program: Program, settings: Settings, call_seconds: float) -> floa
         graph, origins = _read(program, settings, deadline)
         if _wants_kernels(graph, settings) and machine.why_unavailable():
             settings = settings._replace(has_kernels=False)
-        saving = predicted_saving(TuningTask(program, graph, origins, settings, None, deadline))
+        fixed = fixed_origins(origins, settings.lines, program.name)
+        saving = predicted_saving(TuningTask(program, graph, origins, settings, None, deadline, fixed=fixed))
     if any(scope.depends_on_data for scope in graph.scopes):  # its price is a guess
         return saving
     return saving * min(1.0, 1e9 * call_seconds / max(1.0, sum(CostModel(settings.constants).node_times(graph))))
@@ -135,7 +155,8 @@ def _count_ops(graph: Graph) -> int:
     return inner + sum(node.op == OPAQUE or node.op not in STRUCTURAL for node in graph.nodes)
 
 
-def _fill_report(report: Report, graph: Graph, origins: Sequence[Origin], outcome: Outcome, model: CostModel) -> None:
+def _fill_report(report: Report, task: TuningTask, outcome: Outcome) -> None:
+    graph, model = task.graph, CostModel(task.settings.constants)
     report.stop_reason, report.rounds, report.egraph_nodes = outcome.stop_reason, outcome.rounds, outcome.egraph_nodes
     report.ops_before, report.ops_after = _count_ops(graph), _count_ops(outcome.graph)
     report.opaque_ops = dict(Counter(node.attrs[1].name for node in graph.nodes if node.op == OPAQUE).most_common())
@@ -144,9 +165,7 @@ def _fill_report(report: Report, graph: Graph, origins: Sequence[Origin], outcom
     report.rules = outcome.rules
 
     def located(difference: Difference) -> ChangeReport:
-        known = difference.origin != NO_ORIGIN
-        source = source_line(location_of(origins[difference.origin]), report.name) if known else report.name
-        return replace(difference.change, source=source)
+        return replace(difference.change, source=task.source_of(difference.origin))
 
     report.changes, report.declined = (list(map(located, own)) for own in (outcome.differences, outcome.declined))
     report.warnings += [

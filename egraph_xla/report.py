@@ -25,6 +25,8 @@ Verdict = Literal[
     "refused for memory",
     "refused for compile time",
     "other results",
+    "same program",
+    "disabled",
 ]
 
 
@@ -76,9 +78,10 @@ class Report:
     tuning: dict[str, Any] | None = None
     format: int = FORMAT
     opaque_ops: dict[str, int] = field(default_factory=dict)  # how many of each op no rule could see into
-    decided_by: str = "model"  # or "measurement"
+    decided_by: str = "model"  # or "measurement", or "lock"
     declined: list[ChangeReport] = field(default_factory=list)  # proposed, and not made
     no_kernels: str | None = None  # why kernels of our own could not be used, where they were wanted
+    decisions: dict[str, Any] | None = None  # as an entry of a lock file
 
     def _repr_html_(self) -> str:
         return _html(self)
@@ -101,6 +104,12 @@ class Report:
         return Report(**fields)
 
 
+def undone(report: Report) -> Report:
+    """For a program that runs as written after all."""
+    as_written = report.decisions and report.decisions | {"as_written": True, "changes": [], "result": ""}
+    return dataclasses.replace(report, changes=[], declined=report.changes + report.declined, decisions=as_written)
+
+
 def measured_speedup(report: Report) -> float | None:
     """Of the whole program."""
     log = report.tuning or {}
@@ -116,7 +125,7 @@ def outcome(report: Report) -> str:
         return f"handed back unchanged: {report.fallback}"
     count = len(report.changes)
     if not count:
-        return "no change was worth making"
+        return "unchanged: no change was worth making"
     if speedup := measured_speedup(report):
         effect = f"measured {speedup:.2f}x"
     else:
@@ -139,6 +148,8 @@ def summary(report: Report) -> str:
 def basis(report: Report) -> str:
     """How the result was decided on."""
     log = report.tuning or {}
+    if report.decided_by == "lock":
+        return "nothing was measured: a lock file decided"
     if log.get("measured") and log["winner"] == "input":
         return f"measured on {log['device']}: nothing was faster, so this is the input as it came"
     if log.get("measured"):

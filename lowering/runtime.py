@@ -11,6 +11,7 @@ from egraph_xla.errors import OptimizationError
 from egraph_xla.ir.types import Array
 from egraph_xla.lowering.native import calls
 from egraph_xla.mlir import xla
+from egraph_xla.system import cache
 
 
 def device_for(target: str) -> Any:
@@ -54,6 +55,10 @@ class Executable:
     @property
     def hlo(self) -> str:
         return str(self._compiled.hlo_modules()[0].to_string())
+
+    def fingerprint(self) -> str:
+        """Equal for programs that XLA has compiled to the same thing."""
+        return cache.digest(xla.compiled_text(self._compiled))
 
     def results(self, arguments: Sequence[Any]) -> list[Array]:
         with jax.enable_x64():

@@ -125,8 +125,8 @@ def _measure(m: Measurement, session: Session, other: Program, rounds: int, seco
     if float64:
         session.compute_in_float64()
     session.add("other", session.text_of(other))
-    m.compile_seconds_before, m.peak_bytes_before, _ = session.compile("input")
-    m.compile_seconds_after, m.peak_bytes_after, _ = session.compile("other")
+    m.compile_seconds_before, m.peak_bytes_before, *_ = session.compile("input")
+    m.compile_seconds_after, m.peak_bytes_after, *_ = session.compile("other")
     before, after = session.check("input"), session.check("other")
     m.float64_error_before, m.float64_error_after = before.error_against_float64, after.error_against_float64
     m.error = after.error

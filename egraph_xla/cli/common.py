@@ -22,6 +22,8 @@ _OPTIONS = (
     "costs",
     "time_limit",
     "memory_limit",
+    "lock",
+    "frozen",
 )
 
 

@@ -30,10 +30,11 @@ def _selection_options() -> argparse.ArgumentParser:
     parser.add_argument(
         "--numerics", choices=TIERS, default="standard", help="how far results may differ (default: standard)"
     )
-    for flag, what in (("--disable", "leave out"), ("--enable", "use, even if disabled or of a looser tier,")):
-        parser.add_argument(
-            flag, action="append", default=[], metavar="NAME", help=f"{what} a rule or rule file; takes globs"
-        )
+    for flag, what in (
+        ("--disable", "leave out a rule or rule file, or change nothing at a line such as model.py:18"),
+        ("--enable", "use a rule or rule file, even if disabled or of a looser tier"),
+    ):
+        parser.add_argument(flag, action="append", default=[], metavar="NAME", help=f"{what}; takes globs")
     return parser
 
 
@@ -65,7 +66,14 @@ def _optimizer_options() -> argparse.ArgumentParser:
         metavar="GIB",
         help=f"default: {MEMORY_LIMIT >> 30}",
     )
+    parser.add_argument("--lock", type=Path, metavar="FILE", help="replay its decisions, and add those that it lacks")
+    parser.add_argument("--frozen", action="store_true", help="fail where the lock file lacks a decision")
     return parser
+
+
+def _add_script(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module and its arguments, as for python")
+    parser.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGUMENT ...]")
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -93,8 +101,16 @@ def make_parser() -> argparse.ArgumentParser:
     run.add_argument("--strict", action="store_true", help="fail, rather than run a program unoptimized")
     run.add_argument("--when", choices=MOMENTS, help="to optimize a program (default: hot; first-call with --no-tune)")
     run.add_argument("--report", type=Path, metavar="FILE.json", help="write the summary as JSON too")
-    run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module and its arguments, as for python")
-    run.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGUMENT ...]")
+    _add_script(run)
+
+    summary = "find the fewest changes with which a script exits with an error"
+    bisect = commands.add_parser("bisect", parents=shared[:1], allow_abbrev=False, help=summary)
+    bisect.set_defaults(strict=False, when=None, report=None)
+    _add_script(bisect)
+
+    diff = commands.add_parser("diff", help="compare two reports or two lock files, and fail if a change was lost")
+    diff.add_argument("old", type=Path, metavar="OLD")
+    diff.add_argument("new", type=Path, metavar="NEW")
 
     bench = commands.add_parser("bench", parents=shared, help="time programs against their optimized forms")
     bench.add_argument("input", type=Path, nargs="+", metavar="IN", help="programs, or folders of them")
@@ -135,6 +151,13 @@ def make_parser() -> argparse.ArgumentParser:
         )
     rules.choices["check"].add_argument("--effort", type=_count, default=1, help="try so many times the cases")
     rules.choices["prove"].add_argument("-o", "--output", type=Path, metavar="FILE", help="write the results as JSON")
+    rules.choices["prove"].add_argument(
+        "--time-limit",
+        type=_positive,
+        default=TIME_LIMIT,
+        metavar="SECONDS",
+        help=f"for each rule (default: {TIME_LIMIT:g})",
+    )
     rules.choices["audit"].add_argument("--programs", type=_count, default=200, help="default: 200")
     rules.choices["audit"].add_argument("--seed", type=int, default=0)
     rules.add_parser("reference", help="print every constructor and helper")
@@ -145,14 +168,16 @@ def _start_workers(arguments: argparse.Namespace) -> None:
     """They start while JAX loads."""
     from egraph_xla.system.pools import PARSERS, SEARCHERS  # `run` does without
 
-    if arguments.command != "rules":
+    if arguments.command in ("optimize", "explain", "bench"):
         SEARCHERS.warm_up()
     if arguments.command in ("optimize", "explain") and ".mlir" not in arguments.input.suffixes:
         PARSERS.warm_up()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = make_parser().parse_args(argv)
+    arguments = (parser := make_parser()).parse_args(argv)
+    if getattr(arguments, "frozen", False) and not arguments.lock:
+        parser.error("--frozen needs --lock")
     if arguments.command == "run":
         return int(import_module("egraph_xla.cli.run").run(arguments))
     if argv is None:

@@ -18,26 +18,32 @@ _WITHOUT_STARTUP = ("-E", "-I", "-S")  # a launcher's flags, under which Python 
 
 
 def run(arguments: argparse.Namespace) -> int:
-    is_module = arguments.module is not None
-    # The parser ends a module's arguments at a "--".
-    line = [*arguments.module, *arguments.script] if is_module else arguments.script
-    line = line[1:] if line[:1] == ["--"] else line
     try:
-        options = _checked_options(arguments)
-        if report := arguments.report and arguments.report.absolute():
-            _check_writable(report)
-        if not line:
-            raise Error("name a script to run, or a module after -m")
-        if not (is_module or os.path.exists(line[0])):
-            raise Error(f"{line[0]}: No such file or directory")
+        command, environment = launch_of(arguments)
     except Error as error:
         print(f"egraph-xla: error: {error}", file=sys.stderr)
-        return 1 if line else 2
-    command = [sys.executable, *_interpreter_flags(), "-m" if is_module else "--", *line]
+        return 1 if _script_line(arguments) else 2
     if os.name == "posix":
-        os.execve(sys.executable, command, _environment(options, report))
+        os.execve(sys.executable, command, environment)
     signal.signal(signal.SIGINT, lambda *_: None)  # the console sends it to the script too
-    return subprocess.call(command, env=_environment(options, report))
+    return subprocess.call(command, env=environment)
+
+
+def _script_line(arguments: argparse.Namespace) -> list[str]:
+    line: list[str] = [*(arguments.module or ()), *arguments.script]  # the parser ends a module's arguments at a "--"
+    return line[1:] if line[:1] == ["--"] else line
+
+
+def launch_of(arguments: argparse.Namespace) -> tuple[list[str], dict[str, str]]:
+    """The command and the environment that run the script."""
+    is_module, line, options = arguments.module is not None, _script_line(arguments), _checked_options(arguments)
+    if report := arguments.report and arguments.report.absolute():
+        _check_writable(report)
+    if not line:
+        raise Error("name a script to run, or a module after -m")
+    if not (is_module or os.path.exists(line[0])):
+        raise Error(f"{line[0]}: No such file or directory")
+    return [sys.executable, *_interpreter_flags(), "-m" if is_module else "--", *line], _environment(options, report)
 
 
 def _checked_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -47,6 +53,11 @@ def _checked_options(arguments: argparse.Namespace) -> dict[str, Any]:
         from egraph_xla.search.settings import make_settings
 
         make_settings(**options)
+    if arguments.lock:
+        from egraph_xla.locking.files import read_lock
+
+        read_lock(arguments.lock)
+        options["lock"] = arguments.lock.absolute()
     rules, costs = [path.absolute() for path in arguments.rules], arguments.costs and arguments.costs.absolute()
     return options | {"rules": rules, "costs": costs, "strict": arguments.strict, "when": arguments.when}
 

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 from egraph_xla.api import optimize
@@ -11,10 +12,14 @@ from egraph_xla.explaining import page, text
 from egraph_xla.explaining.hot_spots import HotSpots, find_hot_spots
 from egraph_xla.ir.types import Array
 from egraph_xla.jitting.calls import Call
+from egraph_xla.jitting.remaking import decided_for
+from egraph_xla.jitting.wrapper import making_of
 from egraph_xla.language.library import short_path
 from egraph_xla.language.printing import show_graph
+from egraph_xla.locking.entries import Subject
+from egraph_xla.locking.subjects import subject_of
 from egraph_xla.mlir.program import Program
-from egraph_xla.pipeline import optimize_program
+from egraph_xla.pipeline import Optimized, optimize_program
 from egraph_xla.readers.arguments import check_arguments
 from egraph_xla.readers.program import Source, load, target_of
 from egraph_xla.report import Report, summary
@@ -29,9 +34,9 @@ class Explanation:
     """Prints as the result, then where the time goes and what was done there."""
 
     def __init__(
-        self, program: Program, settings: Settings, inputs: Sequence[Array] | None, strict: bool, profile: bool
+        self, optimized: Optimized, program: Program, settings: Settings, inputs: Sequence[Array] | None, profile: bool
     ) -> None:
-        self._optimized = optimize_program(program, settings, inputs, strict)
+        self._optimized = optimized
         self._program, self._settings, self._inputs, self._profile = program, settings, inputs, profile
 
     @cached_property
@@ -82,7 +87,8 @@ def _as_text(parts: Sequence[str | Rows]) -> str:
 def explain(source: Source | Callable[..., Any], /, *args: Any, **keywords: Any) -> Explanation:
     """Explains a program, or a function called with these arguments. Both take the options of `optimize`.
 
-    With `profile=True` the hot spots come from a real run. A function from `egraph_xla.jit` brings its own options.
+    With `profile=True` the hot spots come from a real run. A function from `egraph_xla.jit` brings its own options,
+    and is described as it runs.
     """
     call = Call.of(source, args, keywords, _OPTIONS) if callable(source) else None
     options = dict(call.options if call else keywords)
@@ -93,4 +99,21 @@ def explain(source: Source | Callable[..., Any], /, *args: Any, **keywords: Any)
     options["target"] = target_of(source, options.get("target"))
     settings = make_settings(**options)._replace(has_kernels=True)
     program = call.program(source) if call else load(source)  # type: ignore[arg-type]
-    return Explanation(program, settings, check_arguments(program, inputs), strict, profile)
+    inputs = check_arguments(program, inputs)
+    decide = partial(optimize_program, program, settings, inputs, strict)
+    optimized = _as_it_runs(source, subject_of(program, settings), decide) if call else decide()
+    return Explanation(optimized, program, settings, inputs, profile)
+
+
+def _as_it_runs(function: Any, subject: Subject, optimize: Callable[..., Optimized]) -> Optimized:
+    """One from `jit` that has not met these arguments yet will find the same decisions in the cache."""
+    if not (made := making_of(getattr(function, "__func__", function))):
+        return optimize()
+    if running := decided_for(function).get(subject):
+        entry, report = running
+        replayed = optimize(entry=entry)
+        return replayed if replayed.report.fallback else replace(replayed, report=report)
+    optimized = optimize(is_a_call=True)
+    if made.options["when"] == "hot" and not made.options["lock"]:
+        optimized.report.warnings.append("it runs as under jax.jit until it is hot; this is what it might become")
+    return optimized

@@ -10,11 +10,13 @@ from functools import partial
 from typing import Any
 
 from egraph_xla.jitting import usage
+from egraph_xla.jitting.rounds import Pace
 from egraph_xla.system.pools import Pool
 from egraph_xla.system.worker import Worker
 
 _HOME = "egraph_xla.jitting.background_worker"
-_ON_A_CPU = Pool(_HOME, JAX_PLATFORMS="cpu")
+# By whether they take a share of busy cores, since a child cannot raise its priority again.
+_ON_A_CPU = {takes_a_share: Pool(_HOME, JAX_PLATFORMS="cpu") for takes_a_share in (False, True)}
 _LONGEST_WAIT = 30.0  # seconds that a call is held, whatever the child does
 _REACHING_THE_GATE = 0.3  # seconds, besides its queued calls; a job that takes longer is doing something else
 
@@ -23,7 +25,7 @@ class Bill:
     """What work on one program has cost its job, in seconds."""
 
     waited = beside = 0.0
-    interference = 0.0  # what each second beside the job costs it
+    slowed = 0.0  # by the work beside it, as an estimate
 
 
 class _State:
@@ -53,7 +55,7 @@ def pass_gate(arguments: Sequence[Any]) -> None:
 
 
 def start(
-    function: str, arguments: Callable[[], Sequence[Any]], target: str, call_seconds: float, bill: Bill
+    function: str, arguments: Callable[[], Sequence[Any]], target: str, call_seconds: float, bill: Bill, pace: Pace
 ) -> Future[Any] | None:
     """None if other work is running. `arguments` is called in this thread, and only if the work starts."""
     if not _state.slot.acquire(blocking=False):
@@ -65,7 +67,8 @@ def start(
     def answer(message: Any) -> None:
         nonlocal noted
         now = time.monotonic()
-        bill.beside, noted = bill.beside + (now - noted) * _state.is_open.is_set(), now
+        beside, noted = (now - noted) * _state.is_open.is_set(), now
+        bill.beside, bill.slowed = bill.beside + beside, bill.slowed + pace.interference * beside
         if message == "pause":
             _state.has_arrived.clear()
             _state.is_held.clear()
@@ -78,8 +81,8 @@ def start(
 
     def run(given: Sequence[Any]) -> None:
         try:
-            with _worker(target) as worker:
-                worker.lower_priority()
+            with _worker(target, pace.takes_a_share) as worker:
+                worker.lower_priority(pace.takes_a_share)
                 finish = partial(result.set_result, worker.call(f"{_HOME}:{function}", *given, on_progress=answer))
         except Exception as error:
             finish = partial(result.set_exception, error)
@@ -97,9 +100,9 @@ def start(
 
 
 @contextlib.contextmanager
-def _worker(target: str) -> Iterator[Worker]:
+def _worker(target: str, takes_a_share: bool) -> Iterator[Worker]:
     if target == "cpu":
-        with _ON_A_CPU.borrow() as worker:
+        with _ON_A_CPU[takes_a_share].borrow() as worker:
             yield worker
     else:
         from egraph_xla.tuning.gpus import child_environment

@@ -16,7 +16,7 @@ from egraph_xla.mlir import dispatch, xla
 from egraph_xla.mlir.program import KEPT_APART, Program
 from egraph_xla.mlir.symbols import symbols_of
 from egraph_xla.pipeline import optimize_program, prospects
-from egraph_xla.report import measured_speedup
+from egraph_xla.report import measured_speedup, undone
 from egraph_xla.tuning import policy
 from egraph_xla.tuning.job import Job
 
@@ -44,7 +44,7 @@ def improve(parcel: Parcel, inputs: Sequence[Array] | None, job: Job, options: o
             executable = dispatch.compile_elsewhere(finished, options, device_for(report.target))
         module = None if executable else bytecode(optimized.program)
     else:
-        report.changes, report.declined = [], report.changes + report.declined
+        report = undone(report)
     report.seconds = time.monotonic() - started
     return Improvement(
         report, executable, module, calls.kernels_in(optimized.program.module), job.was_short, optimized.is_lasting

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from egraph_xla.jitting.marked import name_of
-from egraph_xla.jitting.wrapper import jax_jit, options_of
+from egraph_xla.jitting.marks import without_mark
+from egraph_xla.jitting.wrapper import jax_jit, making_of
 from egraph_xla.mlir import xla
 from egraph_xla.mlir.program import Program
 from egraph_xla.readers.arguments import arguments_among
@@ -33,7 +34,8 @@ class Call(NamedTuple):
             return name in names and name not in parameters and not is_array
 
         options = {"target": "gpu" if jax.default_backend() == "gpu" else "cpu"}
-        options |= options_of(getattr(function, "__func__", function))
+        if made := making_of(getattr(function, "__func__", function)):
+            options |= {name: value for name, value in made.options.items() if name != "when"}
         options |= {name: value for name, value in keywords.items() if is_option(name)}
         return Call(args, {name: value for name, value in keywords.items() if not is_option(name)}, options)
 
@@ -47,6 +49,6 @@ class Call(NamedTuple):
         platform = "cuda" if self.options["target"] == "gpu" else "cpu"
         lowered = xla.lower_for_inspection(jitted.trace(*args, **self.keywords), platform)
         program = load(lowered)
-        program.name = name_of(function)
+        program.name = without_mark(name_of(function))
         program.arguments = arguments_among((xla.constants_of(lowered), args, self.keywords), program)
         return program

@@ -96,6 +96,9 @@ def _lower(name: str, lower: Callable[[str], xla.Lowering]) -> Any:
     mark, watcher = read_mark(name), next(reversed(watchers), None)
     if lowering.is_for_inspection or is_switched_off() or not (mark or inner or watcher):
         return lowering.module
+    mark = mark.under(watcher.optimizer) if mark and watcher else mark
+    if outer := mark or watcher:
+        inner = {name: own.under(outer.optimizer) for name, own in inner.items()}
     program = Program(mark.name if mark else name.removeprefix("jit(").removesuffix(")"), lowering.module)
     program.is_compiled_here = _attach_once() and not lowering.is_for_export
     return _Module(lowering, program, watcher, mark, inner).optimized(dispatch.current_arguments())

@@ -15,7 +15,7 @@ from jax.extend.mlir import ir
 
 from egraph_xla.errors import OptimizationError
 from egraph_xla.ir.types import Literal
-from egraph_xla.jitting import background, executables, rounds
+from egraph_xla.jitting import background, executables
 from egraph_xla.jitting.optimizer import Optimizer
 from egraph_xla.jitting.rounds import History, Improvement, Parcel
 from egraph_xla.jitting.watching import Account, Watch
@@ -25,7 +25,7 @@ from egraph_xla.mlir.dispatch import Call, Compilation
 from egraph_xla.mlir.program import bytecode_of
 from egraph_xla.options import TARGET_OF_PLATFORM
 from egraph_xla.readers.arguments import LARGEST_COPIED
-from egraph_xla.report import Report, measured_speedup
+from egraph_xla.report import Report, measured_speedup, undone
 from egraph_xla.system import cache
 from egraph_xla.system.interrupts import interruptible
 from egraph_xla.system.records import Codec
@@ -107,7 +107,8 @@ class HotProgram(Watch):
         from egraph_xla.tuning.decision_cache import key_of, known_values
 
         deferred = self._deferred
-        return key_of(b"", self._settings, self._key, deferred.kept_apart, *known_values(deferred.closed_over))
+        located = bytecode_of(self._compilation.module) if self._settings.lines else b""
+        return key_of(located, self._settings, self._key, deferred.kept_apart, *known_values(deferred.closed_over))
 
     def remember_use(self) -> None:
         usage = self.account.usage
@@ -142,8 +143,9 @@ class HotProgram(Watch):
         return self._replaced is not None or not self.account.usage.naps(_WATCHED_CALLS, recall)
 
     def observe(self, call: Call) -> list[Any]:
-        self._history.call_seconds = self.account.usage.seconds_a_call or self._history.call_seconds
-        if self._history.has_long_calls:
+        usage, history = self.account.usage, self._history
+        history.call_seconds, history.busy_cores = usage.seconds_a_call or history.call_seconds, usage.busy_cores
+        if history.has_long_calls:
             self._attempt(partial(self._optimize_first, call))
         elif replaced := self._replaced:
             self._judge(call, replaced)
@@ -166,11 +168,11 @@ class HotProgram(Watch):
 
     def _optimize_first(self, call: Call) -> None:
         started, bill = time.monotonic(), self.account.bill
-        waited = bill.waited
-        while self._pending or (self._repays_work(1.0) and self._start(call, is_awaited=True)):
+        waited, slowed = bill.waited, bill.slowed
+        while self._pending or (self._repays_work() and self._start(call)):
             for done in [own for own in self._pending if self._take(own)]:
                 self._adopt(call, done)
-        self._replaced, bill.waited = None, waited + time.monotonic() - started
+        self._replaced, bill.waited, bill.slowed = None, waited + time.monotonic() - started, slowed
 
     def _take(self, done: Future[Any]) -> bool:
         try:
@@ -179,25 +181,22 @@ class HotProgram(Watch):
             return False
         return True
 
-    def _repays_work(self, interference: float) -> bool:
+    def _repays_work(self) -> bool:
         history, used = self._history, self._used
-        is_worth_it = history.repays_asking(used, interference) or history.repays_a_round(used, interference)
-        return is_worth_it and not self._has_settled
+        return (history.repays_asking(used) or history.repays_a_round(used)) and not self._has_settled
 
     def _is_ripe(self) -> bool:
         usage = self.account.usage
         if self._pending or self._replaced or not usage.samples:
             return False
-        is_too_late = self._history.ends_too_soon(time.monotonic() - usage.first_call)
-        return self._repays_work(rounds.interference(usage.busy_cores)) and not is_too_late
+        return self._repays_work() and not self._history.ends_too_soon(time.monotonic() - usage.first_call)
 
     def _goes_before(self, other: "HotProgram") -> bool:
         is_running = time.monotonic() - self.account.usage.last_call < _RECENTLY
         return is_running and self._used > other._used and self._is_ripe()
 
-    def _start(self, call: Call, is_awaited: bool = False) -> bool:
+    def _start(self, call: Call) -> bool:
         history, deferred, used, bill = self._history, self._deferred, self._used, self.account.bill
-        interference = 1.0 if is_awaited else rounds.interference(self.account.usage.busy_cores)
 
         def parcel() -> Parcel:
             module = self._compilation.module
@@ -208,16 +207,16 @@ class HotProgram(Watch):
             from egraph_xla.tuning.job import Job
 
             is_copied = sum(getattr(own, "nbytes", 0) for own in call.arguments) <= LARGEST_COPIED
-            job = Job(history.rounds, history.budget(used), interference, history.call_seconds)
+            job = Job(history.rounds, history.budget(used), history.pace.interference, history.call_seconds)
             return parcel(), call.inputs() if is_copied else None, job, self._compilation.options
 
         work = (
             ("improve", for_a_round)
-            if history.repays_a_round(used, interference)
+            if history.repays_a_round(used)
             else ("predicted_saving", lambda: (parcel(), history.call_seconds))
         )
-        queued_seconds, bill.interference = (0.0, 0.0) if is_awaited else (history.call_seconds, interference)
-        if started := background.start(*work, self._settings.target, queued_seconds, bill):
+        queued_seconds = 0.0 if history.has_long_calls else history.call_seconds
+        if started := background.start(*work, self._settings.target, queued_seconds, bill, history.pace):
             self._pending.append(started)
         return bool(started)
 
@@ -261,8 +260,8 @@ class HotProgram(Watch):
             usage.note_a_swap()
             speedup = replaced.seconds_a_call / fastest
             tuning = report.tuning and report.tuning | {"winner": "input", "speedup": 1.0, "in_the_job": speedup}
-            undone = dataclasses.replace(report, changes=[], declined=report.changes, tuning=tuning)
-            self._tell(replaced.form if replaced.form.is_optimized else _Form(undone))
+            as_written = dataclasses.replace(undone(report), tuning=tuning)
+            self._tell(replaced.form if replaced.form.is_optimized else _Form(as_written))
             self._remember_form()
 
     def _tell(self, form: _Form) -> None:

@@ -51,6 +51,8 @@ def install(
     time_limit: float = TIME_LIMIT,
     memory_limit: float = MEMORY_LIMIT,
     strict: bool = False,
+    lock: PathLike | None = None,
+    frozen: bool = False,
     when: str | None = None,
 ) -> Installation:
     """Optimizes the programs that JAX compiles from now on, whoever called `jax.jit`. The options are `jit`'s.

@@ -51,6 +51,9 @@ class Mark(NamedTuple):
     optimizer: Optimizer
     audience: Audience
 
+    def under(self, outer: Optimizer) -> "Mark":
+        return self._replace(optimizer=self.optimizer.under(outer))
+
 
 def marked_name(name: str, optimizer: Optimizer, audience: Audience) -> str:
     serial, digest = next(_serials), optimizer.digest

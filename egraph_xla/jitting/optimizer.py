@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from egraph_xla.errors import OptimizationError
+from egraph_xla.errors import LockError, OptimizationError
 from egraph_xla.ir.types import Array
 from egraph_xla.mlir.program import Program
 from egraph_xla.options import MOMENTS, TARGET_OF_PLATFORM, TARGETS
@@ -32,14 +32,20 @@ class Optimizer:
         if when not in MOMENTS:
             raise ValueError(f"when must be one of {', '.join(MOMENTS)}, not {when!r}")
         settings = {own: make_settings(target=own, **options)._replace(has_kernels=True) for own in TARGETS}
-        return Optimizer(settings, strict, when)
+        return Optimizer(settings, strict, "first-call" if settings["cpu"].lock else when)
+
+    def under(self, outer: "Optimizer") -> "Optimizer":
+        """With the lock file of `outer`, if that has one. A lock must cover all that runs within it."""
+        lock, is_frozen = outer.settings["cpu"].lock, outer.settings["cpu"].is_frozen
+        settings = {name: own._replace(lock=lock, is_frozen=is_frozen) for name, own in self.settings.items()}
+        return Optimizer(settings, self.strict, "first-call") if lock else self
 
     @property
     def digest(self) -> str:
         return cache.digest(self.settings, self.strict, self.when)[:12]
 
     def optimize(self, program: Program, platform: str, inputs: Inputs | None) -> tuple[Any, Report]:
-        """The module to use in place of the program's. Raises only if `strict`."""
+        """The module to use in place of the program's. Raises only a LockError, unless `strict`."""
         try:
             # A script whose modules are all skipped never pays for importing the pipeline.
             from egraph_xla.jitting.sharing import optimize_once
@@ -53,7 +59,7 @@ class Optimizer:
         return program.module if report.fallback else module, report
 
     def failure(self, name: str, platform: str, error: Exception) -> Report:
-        if self.strict:
+        if self.strict or isinstance(error, LockError):
             raise error
         return self.fallback(name, platform, f"{type(error).__name__}: {error}"[:1000])
 

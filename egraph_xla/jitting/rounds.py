@@ -11,13 +11,13 @@ from egraph_xla.report import Report
 from egraph_xla.search.settings import Settings
 from egraph_xla.system.machine import cores
 
-_USUAL_SAVING = 0.25  # that is expected until the cost model has been asked
-_LEAST_SAVING = 0.04  # that is expected whatever the model says, and so about the most that a round in vain costs
-_LEAST_USE, _ASKING_SECONDS = 1.5, 4.0  # before the model is asked; and of that work, with starting its children
-_SEARCH_SECONDS, _COMPILES = 6.0, 3  # of a round; the input, a candidate and the winner
+_LEAST_USE = 2.0  # seconds, before the cost model is asked for a program's prospects
+_LEAST_SAVING = 0.07  # that is expected whatever the model says, and so about the most that a round in vain costs
+_SURE_SAVING = 0.5  # a smaller one that the model predicts is in part its error
+_URGENT_SAVING = 0.15  # from which an earlier swap repays taking time from the job
+_SEARCH_SECONDS, _COMPILES = 6.0, 3  # of a round, with starting its children; the input, a candidate and the winner
 _TIMING_SECONDS = 1.5
-# Of a core, that work of low priority takes from the job. An idle core still shares its caches.
-_SHARE_OF_A_BUSY_CORE, _SHARE_OF_AN_IDLE_CORE = 0.7, 0.25
+_SHARE_OF_A_CORE, _SHARE_WHEN_IDLE = 0.7, 0.15  # that a child takes from the job; even an idle core shares its caches
 _GROWTH, _GROWTH_AFTER_A_DISTURBANCE = 8, 2  # of the time used, from one round to the next
 
 
@@ -41,13 +41,12 @@ class Improvement(NamedTuple):
     is_lasting: bool
 
 
+class Pace(NamedTuple):
+    takes_a_share: bool  # of cores that the job wants too
+    interference: float  # what a second of that work costs the job
+
+
 _cores = functools.cache(cores)
-
-
-def interference(busy_cores: float) -> float:
-    """What a second of work beside it costs a job that keeps so many cores busy."""
-    idle = min(1.0, max(0.0, _cores() - busy_cores))
-    return (idle * _SHARE_OF_AN_IDLE_CORE + (1 - idle) * _SHARE_OF_A_BUSY_CORE) / _cores()
 
 
 @dataclass
@@ -57,6 +56,7 @@ class History:
     used: float = 0.0
     lasted: float = 0.0  # from its first call to its last, in the latest run
     call_seconds: float = 0.0
+    busy_cores: float = 0.0
     compile_seconds: float = 0.0
     predicted_saving: float | None = None
     rounds: int = 0
@@ -71,16 +71,29 @@ class History:
         """Then nothing can be timed between two of them, and the next may be the last."""
         return self.call_seconds >= self.work_seconds
 
+    @property
+    def expected_saving(self) -> float:
+        predicted = self.predicted_saving or 0.0
+        return max(_LEAST_SAVING, predicted * min(1.0, predicted / _SURE_SAVING))
+
+    @property
+    def pace(self) -> Pace:
+        if self.has_long_calls:
+            return Pace(True, 1.0)
+        takes_a_share = self.expected_saving >= _URGENT_SAVING and round(self.busy_cores) >= _cores()
+        return Pace(takes_a_share, (_SHARE_OF_A_CORE if takes_a_share else _SHARE_WHEN_IDLE) / _cores())
+
     def budget(self, used: float) -> float:
-        """A small predicted saving is mostly the model's error, while a large one will also serve later runs."""
-        return used * max(_LEAST_SAVING, (2 * (self.predicted_saving or 0.0)) ** 2)
+        """A round may cost what its saving would have been so far."""
+        return used * self.expected_saving
 
-    def repays_asking(self, used: float, interference: float) -> bool:
-        is_open = self.predicted_saving is None and not self.rounds
-        return is_open and used >= max(_LEAST_USE, interference * _ASKING_SECONDS / _USUAL_SAVING)
+    def repays_asking(self, used: float) -> bool:
+        least = 2 * self.work_seconds if self.has_long_calls else _LEAST_USE
+        return self.predicted_saving is None and not self.rounds and used >= least
 
-    def repays_a_round(self, used: float, interference: float) -> bool:
-        return used >= self.next_round and self.budget(used) >= interference * self.work_seconds + _TIMING_SECONDS
+    def repays_a_round(self, used: float) -> bool:
+        cost = self.pace.interference * self.work_seconds + _TIMING_SECONDS
+        return used >= self.next_round and self.budget(used) >= cost
 
     def ends_too_soon(self, elapsed: float) -> bool:
         """Whether this run would be over before a round is, if it goes as the latest did. A round shares the cores."""

@@ -9,6 +9,8 @@ from jax.extend.mlir import ir
 
 from egraph_xla.jitting.executables import LARGEST_STORED
 from egraph_xla.jitting.optimizer import Inputs
+from egraph_xla.locking.files import read_lock
+from egraph_xla.locking.subjects import subject_of
 from egraph_xla.lowering.formats import bytecode
 from egraph_xla.lowering.native import calls
 from egraph_xla.mlir import xla
@@ -63,10 +65,10 @@ def _rename_partitioners(module: Any, names: dict[str, str]) -> None:
 def _optimized(program: Program, settings: Settings, inputs: Inputs | None, strict: bool) -> tuple[Any, Report]:
     started, source = time.monotonic(), cache.Digest()
     program.module.operation.write_bytecode(file=source)
-    key = key_of(
-        source.hash.digest(), settings, program.name, program.has_all_shardings, *known_values(program.closed_over)
-    )
-    entry, cluster = cache.get(key), xla.cluster_client()
+    locked = settings.lock and read_lock(settings.lock).get(subject_of(program, settings))
+    known = program.name, program.has_all_shardings, locked, *known_values(program.closed_over)
+    key, is_kept = key_of(source.hash.digest(), settings, *known), bool(locked or not settings.lock)
+    entry, cluster = cache.get(key) if is_kept else None, xla.cluster_client()
     cached = entry is not None
     if entry is None:
         optimized = optimize_program(
@@ -77,7 +79,7 @@ def _optimized(program: Program, settings: Settings, inputs: Inputs | None, stri
         kernels = calls.kernels_in(optimized.program.module)
         entry = _CODEC.pack((optimized.report.to_json(), bytecode(optimized.program), kernels))
         cached, is_clean = optimized.report.cached, not (optimized.report.fallback or optimized.report.warnings)
-        if is_clean and optimized.is_lasting and source.size <= LARGEST_STORED:
+        if is_kept and is_clean and optimized.is_lasting and source.size <= LARGEST_STORED:
             cache.put(key, entry)
     report_text, module, kernels = _CODEC.unpack(_agreed(cluster, program, settings, entry) if cluster else entry)
     calls.remember(kernels)
@@ -98,7 +100,7 @@ def _agreed(client: Any, program: Program, settings: Settings, own: bytes) -> by
         text.hash.digest(),
         settings.target,
         settings.numerics,
-        settings.disable,
+        settings.disable + settings.lines,
         settings.enable,
         [r.text for r in settings.rule_texts],
         *known_values(program.closed_over),

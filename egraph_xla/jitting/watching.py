@@ -34,7 +34,7 @@ class Account:
 
     @property
     def seconds_spent(self) -> float:
-        return self.bill.waited + self.bill.interference * self.bill.beside
+        return self.bill.waited + self.bill.slowed
 
     @property
     def seconds_saved(self) -> float:

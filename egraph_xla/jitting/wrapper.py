@@ -18,9 +18,10 @@ xla.hide_from_tracebacks(__file__)
 jax_jit = jax.jit  # a user may assign ours to `jax.jit`
 
 
-class _Made(NamedTuple):
+class Making(NamedTuple):
     identity: int  # of the jitted function; decorators copy its attributes to other functions
     options: dict[str, Any]
+    jax_options: dict[str, Any]
 
 
 def jit(
@@ -37,6 +38,8 @@ def jit(
     time_limit: float = TIME_LIMIT,
     memory_limit: float = MEMORY_LIMIT,
     strict: bool = False,
+    lock: PathLike | None = None,
+    frozen: bool = False,
     when: str = "first-call",
     **jax_jit_arguments: Any,
 ) -> Any:
@@ -56,12 +59,11 @@ def jit(
     vars(jitted).update(getattr(fun, "__dict__", {}) | vars(jitted))
     functools.update_wrapper(jitted, fun, updated=())
     jitted.reports = [] if hook.is_switched_off() else marked.audience.subscribe()
-    jitted._egraph_xla = _Made(id(jitted), options)
+    jitted._egraph_xla = Making(id(jitted), options, jax_jit_arguments)
     return jitted
 
 
-def options_of(function: Any) -> dict[str, Any]:
-    """Those of `optimize` that it was given, if it came from `jit`."""
-    made = getattr(function, "_egraph_xla", None)
-    options = made.options if made and made.identity == id(function) else {}
-    return {name: value for name, value in options.items() if name != "when"}
+def making_of(function: Any) -> Making | None:
+    """What it was given, if it came from `jit`."""
+    made: Making | None = getattr(function, "_egraph_xla", None)
+    return made if made and made.identity == id(function) else None

@@ -38,15 +38,23 @@ def _called_from(callee: Any, caller: Any) -> Any:
     return ir.Location.callsite(callee, [caller])
 
 
+def frames_of(location: Any) -> list[tuple[str, str]]:
+    """The file and the line of each, from the inside out. The file of a program that was parsed from text is "-"."""
+    return [(_path(path), line) for path, line in _FILE_LINE.findall(str(location))]
+
+
+_path = functools.lru_cache(maxsize=1024)(unescaped)
+
+
 def source_line(location: Any, input_name: str) -> str:
     """Such as "model.py:42": the innermost frame outside installed libraries."""
-    frames = [(*_described(path), line) for path, line in _FILE_LINE.findall(str(location))]
+    frames = [(*_described(path), line) for path, line in frames_of(location)]
     name, _, line = min(frames, key=itemgetter(1), default=("-", False, ""))
     return (PurePath(input_name).name if name == "-" else name) + (line and f":{line}")
 
 
 @functools.lru_cache(maxsize=1024)
-def _described(escaped: str) -> tuple[str, bool]:
+def _described(file: str) -> tuple[str, bool]:
     """A file's name, and whether it belongs to an installed library."""
-    path = PurePath(unescaped(escaped))
+    path = PurePath(file)
     return path.name, not _LIBRARY_FOLDERS.isdisjoint(path.parts)

@@ -70,6 +70,13 @@ def hlo_proto_to_text(proto: bytes) -> str:
     return str(_hlo().XlaComputation(proto).as_hlo_module().to_string(options))
 
 
+def compiled_text(executable: Any) -> str:
+    """Without names and locations, so that equal programs have equal texts."""
+    options = _hlo().HloPrintOptions.canonical()
+    options.print_large_constants, options.print_backend_config = False, True
+    return str(executable.hlo_modules()[0].to_string(options)).partition("\n")[2]
+
+
 def compile_module(
     module: str | bytes,
     devices: Sequence[Any],

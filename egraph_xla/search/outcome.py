@@ -35,6 +35,7 @@ class Difference(NamedTuple):
     added: tuple[int, ...]  # nodes of the output
     origin: int
     change: ChangeReport  # without its source line, which may move while the program stays the same
+    matters: bool = True
 
 
 class Outcome(NamedTuple):

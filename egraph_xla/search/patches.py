@@ -6,14 +6,13 @@ from functools import cache
 from typing import NamedTuple
 
 from egraph_xla.ir.graph import Graph, GraphBuilder, Node
-from egraph_xla.ir.types import TensorType
 
 
 class Decision(NamedTuple):
     """A rule's making of one type of value. Repeated layers have the same rules and types, so they are one decision."""
 
     rule: str
-    type: TensorType
+    type: str
 
 
 @dataclass(eq=False)

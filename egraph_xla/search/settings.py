@@ -4,11 +4,12 @@ import math
 import os
 from collections.abc import Iterable
 from importlib import import_module
+from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from egraph_xla.costs.constants import read_constants
-from egraph_xla.options import MEMORY_LIMIT, TARGETS, TIERS, TIME_LIMIT, TUNE_BUDGET
+from egraph_xla.options import MEMORY_LIMIT, SOURCE_LINE, TARGETS, TIERS, TIME_LIMIT, TUNE_BUDGET
 
 if TYPE_CHECKING:  # the rule language takes a tenth of a second to load, which a job with nothing hot is spared
     from egraph_xla.language.library import RuleText
@@ -29,6 +30,9 @@ class Settings(NamedTuple):
     measures: bool  # whether anything may be run
     tune_budget: float  # 0 without the longer search
     has_kernels: bool = False  # whether the result is to run in this process, and so may hold kernels of our own
+    lines: tuple[str, ...] = ()  # of the user's source, at which nothing may change
+    lock: Path | None = None
+    is_frozen: bool = False
 
     def rules(self) -> list["Rule"]:
         from egraph_xla.language import library
@@ -55,6 +59,8 @@ def make_settings(
     memory_limit: float = MEMORY_LIMIT,
     tune: bool | None = None,
     tune_budget: float = TUNE_BUDGET,
+    lock: PathLike | None = None,
+    frozen: bool = False,
 ) -> Settings:
     for name, value, choices in (("numerics", numerics, TIERS), ("target", target, TARGETS)):
         if value not in choices:
@@ -62,11 +68,15 @@ def make_settings(
     for name, amount in (("time_limit", time_limit), ("memory_limit", memory_limit), ("tune_budget", tune_budget)):
         if not 0 < amount <= math.inf:
             raise ValueError(f"{name} must be positive, not {amount!r}")
+    if frozen and lock is None:
+        raise ValueError("frozen needs a lock file")
     off, on = ((names,) if isinstance(names, str) else tuple(names) for names in (disable, enable))
+    lines, off = tuple(filter(SOURCE_LINE.fullmatch, off)), tuple(filterfalse(SOURCE_LINE.fullmatch, off))
     texts = import_module("egraph_xla.language.library").read_texts(paths) if (paths := as_paths(rules)) else ()
     constants = read_constants(target, Path(costs) if costs else None)
     measures, budget = tune is None or bool(tune), tune_budget if tune else 0
     settings = Settings(numerics, target, texts, off, on, constants, time_limit, memory_limit, measures, budget)
+    settings = settings._replace(lines=lines, lock=None if lock is None else Path(lock).absolute(), is_frozen=frozen)
     if texts or off or on:
         settings.rules()  # a mistake here is the caller's to fix, not a reason to fall back
     return settings

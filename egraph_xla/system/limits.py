@@ -9,6 +9,7 @@ from typing import Any
 MAX_INPUT_BYTES = 4 << 30  # of a program, after decompression too
 MAX_ARGUMENT_BYTES = 16 << 30  # of a file of inputs, after decompression too
 MAX_TIMINGS_BYTES = 64 << 20
+MAX_LOCK_BYTES = 256 << 20  # and of a report
 MAX_RULE_BYTES = 4 << 20
 MAX_COSTS_BYTES = 1 << 20
 MAX_NESTING = 200  # of brackets in text, and of calls and regions

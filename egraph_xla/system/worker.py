@@ -28,7 +28,7 @@ from egraph_xla.system.interrupts import POLL_SECONDS
 from egraph_xla.system.machine import available_memory
 
 _PR_SET_PDEATHSIG = 1
-_NICENESS = 4  # beside a job that fills every core, a child at 10 takes about twice as long
+_NICENESS, _MOST_NICENESS = 4, 19  # beside a job that fills every core, a child at 10 takes twice as long as at 4
 _READY = b"egraph_xla: replies follow\n"  # whatever Python's start-up prints comes before this
 _MEMORY_SHARE = 0.9  # of what is left; past all of it, the system might kill the user's process instead
 _progress_channel: IO[bytes] | None = None
@@ -156,10 +156,13 @@ class Worker:
         except psutil.Error:
             return 0
 
-    def lower_priority(self) -> None:
-        """The threads and the children that it starts from now on inherit that."""
-        with contextlib.suppress(psutil.Error):
-            psutil.Process(self._process.pid).nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", _NICENESS))
+    def lower_priority(self, takes_a_share: bool) -> None:
+        """Without a share, it gets only the time that nobody else wants. Later threads and children inherit that."""
+        with contextlib.suppress(psutil.Error, OSError):
+            niceness = _NICENESS if takes_a_share else _MOST_NICENESS
+            psutil.Process(self._process.pid).nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", niceness))
+            if sys.platform == "linux" and not takes_a_share:
+                os.sched_setscheduler(self._process.pid, os.SCHED_IDLE, os.sched_param(0))
 
     def call(
         self,

@@ -16,6 +16,9 @@ class Refusal(NamedTuple):
     reason: str
 
 
+SAME = Refusal("same program", "XLA compiles both forms to the same program")
+
+
 class Condition(NamedTuple):
     """A bound that only a large gain excuses."""
 
@@ -30,6 +33,8 @@ def gain_needed(measurer: Measurer, name: str, graph: Graph, config: Config) -> 
     compiled = measurer.compile(name, graph, allowed)
     if compiled is None or compiled.seconds > allowed:
         return Refusal("refused for compile time", f"XLA takes over {allowed:.1f} s to compile it")
+    if compiled.fingerprint and compiled.fingerprint == input.fingerprint:
+        return SAME
     own, theirs = compiled.temporary_bytes, input.temporary_bytes
     too_large = Refusal("refused for memory", f"it needs {own >> 20} MiB of temporaries, and the input {theirs >> 20}")
     fits = own <= policy.MEMORY_GROWTH * theirs + policy.MEMORY_SLACK

@@ -22,11 +22,12 @@ from egraph_xla.search.settings import Settings
 from egraph_xla.system import cache
 from egraph_xla.system.records import Codec
 from egraph_xla.tuning.device import identity
-from egraph_xla.tuning.task import ChangeName, TuningRecord, TuningResult, TuningTask
+from egraph_xla.tuning.record import NamedChange, TuningRecord
+from egraph_xla.tuning.task import TuningResult, TuningTask
 from egraph_xla.tuning.versions import versions
 
-_ATTRIBUTES = (Literal, OpaqueOp, Blocks, Groups, Window, Written, Forms)
-RECORD_TYPES = (TuningRecord, ChangeName, Variation, Decision, TensorType)
+_ATTRIBUTES = (TensorType, Literal, OpaqueOp, Blocks, Groups, Window, Written, Forms)
+RECORD_TYPES = (TuningRecord, NamedChange, Variation, Decision)
 CODEC = Codec(
     TuningResult, Outcome, Difference, ChangeReport, RuleReport, Graph, Node, Scope, *_ATTRIBUTES, *RECORD_TYPES
 )
@@ -35,7 +36,7 @@ CODEC = Codec(
 def key_of(program: bytes, settings: Settings, *more: object) -> str:
     """Limits are left out: a result that a limit cut short is not stored. Nor do the paths of rule files matter."""
     rules = [(rule.path.name, rule.tier, rule.text) for rule in settings.rule_texts]
-    options, device = settings._replace(rule_texts=(), time_limit=0, memory_limit=0), None
+    options, device = settings._replace(rule_texts=(), time_limit=0, memory_limit=0, lock=None, is_frozen=False), None
     with contextlib.suppress(Error):
         device = identity(settings.target) if settings.measures else None
     return cache.digest(program, rules, options, device, versions(), _code_digest(), *more)
@@ -60,7 +61,9 @@ def remembered(task: TuningTask, decide: Callable[[TuningTask], TuningResult]) -
     # One call's arguments stand for all, or no later run would find the entry.
     inputs = [array.tobytes() for array in (not task.is_a_call and task.inputs) or ()]
     source = CODEC.pack(_with_literals(task.graph, digests))
-    key = key_of(source, task.settings, "decided", _shardings(task), task.job and task.job.round, *inputs)
+    key = key_of(
+        source, task.settings, "decided", _shardings(task), sorted(task.fixed), task.job and task.job.round, *inputs
+    )
     if stored := cache.get(key):
         expiry, result = CODEC.unpack(stored)
         if time.time() < expiry:

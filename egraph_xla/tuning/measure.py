@@ -89,7 +89,7 @@ class DeviceMeasurer:
                 self._run_input()
 
     def _run_input(self) -> None:
-        _, peak, temporaries = self.input
+        peak, temporaries = self.input.peak_bytes, self.input.temporary_bytes
         self.is_machine_full = 3 * peak > min(self._device.memory, available_memory())
         if self.is_machine_full:
             raise OptimizationError("it needs too much memory to run twice")

@@ -70,7 +70,9 @@ class Microbenchmarks:
                 change.prior, self.unsettled[change] = policy.PRIOR_IF_IN_DOUBT, "with the doubtful changes"
         # What lost may have a runner-up, and what the model thinks a little worse may be better.
         for premium in (policy.GENEROUS_PREMIUM, policy.BOLD_PREMIUM):
-            lost = patches_of(own for own in self._space.changes if own.refusal not in (None, _NOT_TIMED))
+            lost = patches_of(
+                own for own in self._space.changes if own.refusal not in (None, _NOT_TIMED, Status("disabled"))
+            )
             if time.monotonic() + first.extraction_seconds > self._deadlines[0] or first.stop_reason in CUT_SHORT:
                 break
             if lost or premium == policy.BOLD_PREMIUM:

@@ -7,8 +7,8 @@ from egraph_xla.system import cache
 from egraph_xla.system.records import Codec
 from egraph_xla.tuning import policy
 from egraph_xla.tuning.decision_cache import RECORD_TYPES, key_of
+from egraph_xla.tuning.record import TuningRecord
 from egraph_xla.tuning.space import Space
-from egraph_xla.tuning.task import TuningRecord
 
 
 class Precedent(NamedTuple):

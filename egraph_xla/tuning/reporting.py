@@ -7,7 +7,7 @@ from dataclasses import replace
 from egraph_xla.costs.model import total_work
 from egraph_xla.ir.graph import Graph
 from egraph_xla.report import ChangeReport, RuleReport
-from egraph_xla.search.outcome import Difference, Outcome, Variation
+from egraph_xla.search.outcome import Difference, Outcome, Proposal
 from egraph_xla.search.patches import Overlay, Patch
 from egraph_xla.transforms.transform import Part, Transform
 from egraph_xla.tuning.change import Change, Config, Status, patches_of
@@ -15,15 +15,15 @@ from egraph_xla.tuning.replay import record_of
 from egraph_xla.tuning.space import Space
 from egraph_xla.tuning.task import TuningResult
 
+_NOT_SEARCHED = Proposal([], [], "not searched", 0, 0, 0.0, {})
+
 
 def result_of(space: Space, config: Config, is_input: bool) -> TuningResult:
-    if not space.proposals:  # the report says what each rule did
-        space.propose(Variation())
     return TuningResult(_outcome_of(space, config), record_of(space, config, is_input))
 
 
 def _outcome_of(space: Space, config: Config) -> Outcome:
-    source, proposal = space.task.graph, space.proposals[0]
+    source, proposal = space.task.graph, next(iter(space.proposals), _NOT_SEARCHED)
     (graph, steps), (patched, places) = (
         space.walk(config, space.transforms),
         Overlay(source, patches_of(config)).built(),
@@ -42,7 +42,14 @@ def _outcome_of(space: Space, config: Config) -> Outcome:
     for differences in (made, declined):
         differences.sort(key=lambda own: own.change.seconds_after - own.change.seconds_before)
     rules, work = _with_statuses(proposal.rules, made, declined), (total_work(source), total_work(graph))
+    made, declined = ([own for own in differences if own.matters] for differences in (made, declined))
     return Outcome(graph, made, declined, rules, proposal.stop_reason, proposal.rounds, proposal.egraph_nodes, work)
+
+
+def matters(patch: Patch) -> bool:
+    """One that only tidies up, and saves nothing, is not worth a line. A user will want to see those of their rules."""
+    is_idle = patch.is_plain and patch.nanoseconds[0] <= patch.nanoseconds[1] and patch.flops[0] <= patch.flops[1]
+    return bool(patch.rules) and (not is_idle or patch.is_forced or bool(patch.foreign_rules))
 
 
 def _declined(space: Space, change: Change, old: Mapping[int, list[int]]) -> Difference | None:
@@ -56,7 +63,7 @@ def _declined(space: Space, change: Change, old: Mapping[int, list[int]]) -> Dif
 def _of_patch(patch: Patch, status: Status, added: tuple[int, ...]) -> Difference:
     before, after = (nanoseconds / 1e9 for nanoseconds in patch.nanoseconds)
     report = ChangeReport("", patch.summary, list(patch.rules), before, after, *patch.flops, *status)
-    return Difference(patch.removed, added, patch.origin, report)
+    return Difference(patch.removed, added, patch.origin, report, matters(patch))
 
 
 def _of_part(

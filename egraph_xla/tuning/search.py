@@ -113,7 +113,7 @@ class Search:
         """The likeliest causes go in the second half. A change takes the blame for wrong values only by itself."""
         is_wrong = refusal.verdict == "other results"
         refuse(bundle, bundle, "not timed" if is_wrong and len(bundle) > 1 else refusal.verdict)
-        if len(bundle) < 2 or (not is_wrong and all(change.is_plain for change in bundle)):
+        if len(bundle) < 2 or refusal is bounds.SAME or (not is_wrong and all(change.is_plain for change in bundle)):
             return
         suspicion = {change: bounds.suspicion(change, refusal) for change in in_order(bundle)}
         ranked = sorted(suspicion, key=lambda change: -suspicion[change])

@@ -11,6 +11,7 @@ from egraph_xla.costs.model import CostModel
 from egraph_xla.costs.summation_error import asks_for_precision
 from egraph_xla.errors import Error
 from egraph_xla.ir.graph import CAPTURE, Graph
+from egraph_xla.language.rules import op_of
 from egraph_xla.report import Verdict
 from egraph_xla.search.outcome import Proposal, Variation
 from egraph_xla.search.patches import Patch
@@ -21,6 +22,7 @@ from egraph_xla.transforms.sites import SiteMap, Sites
 from egraph_xla.transforms.transform import TRUSTED_PRIOR, Context, Part, Step, Transform, apply_transform
 from egraph_xla.tuning import policy, static_policy
 from egraph_xla.tuning.change import Change, Config, Status, patches_of, rewrites_of
+from egraph_xla.tuning.record import UNNAMED
 from egraph_xla.tuning.task import TuningTask
 
 _SHARED = ("BroadcastInDim", "Reshape", CAPTURE)
@@ -55,10 +57,11 @@ class Space:
         """The patches of one extraction. They conflict with those of earlier ones that replace the same work."""
         self.proposals.append(proposal := self.task.propose(variation))
         changes = list(map(self._change_of, proposal.patches))
+        self.changes += changes
+        changes = [own for own in changes if self._is_allowed(own)]
         for patch, change in rewrites_of(changes).items():
             for old in self._work_removed(patch):
                 self._owners[old].append(change)
-        self.changes += changes
         self.variations.append((variation, Config(changes)))
         return Config(changes)
 
@@ -66,7 +69,7 @@ class Space:
         nodes, removed = self.task.graph.nodes, self._work_removed(patch)
         verdict: Verdict = "forced" if patch.is_forced else "plain" if patch.is_plain else "predicted"
         return Change(
-            name=next(iter(patch.foreign_rules or patch.rules), "the changes that no rule made"),
+            name=next(iter(patch.foreign_rules or patch.rules), UNNAMED),
             site=patch.origin,
             parameters=patch,
             prior=1.0 if patch.is_plain else policy.PRIOR_IF_PREDICTED,
@@ -104,7 +107,18 @@ class Space:
             is_priced = transform.least_saving > 0 or transform.is_native
             change.share = max(0.0, before - after if is_priced else before) / step.total
             change.origins, change.is_foreign = part.origins, transform.is_foreign
-        return changes
+        return [own for own in changes if self._is_allowed(own)]
+
+    def _is_allowed(self, change: Change) -> bool:
+        """Not if it touches a fixed op, as a rule with `:everywhere` would any op of its kind."""
+        task, patch = self.task, change.patch
+        touched = change.origins | ({patch.origin} if patch else set())
+        if task.fixed and patch and patch.everywhere:
+            ops = {op_of(rule.atoms[0]) for rule in task.settings.rules() if rule.name in patch.everywhere}
+            touched |= {node.origin for node in task.graph.nodes if node.op in ops}
+        if is_fixed := not task.fixed.isdisjoint(touched):
+            change.refusal = Status("disabled")
+        return not is_fixed
 
     def with_favoured_transforms(self, config: Config, afresh: bool = False) -> Config:
         """Those that need no race of their own. Their prices are a CPU's, so elsewhere the whole must race.

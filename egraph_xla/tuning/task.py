@@ -5,18 +5,20 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from egraph_xla.ir.graph import Graph
+from egraph_xla.ir.graph import NO_ORIGIN, Graph
 from egraph_xla.ir.types import Array
 from egraph_xla.lowering.function import write_module
 from egraph_xla.lowering.legalization import legalize
-from egraph_xla.mlir.locations import Origin
+from egraph_xla.mlir.locations import Origin, location_of, source_line
 from egraph_xla.mlir.program import Program
 from egraph_xla.search.outcome import Outcome, Proposal, Variation
 from egraph_xla.search.settings import Settings
 from egraph_xla.search.supervisor import run_search
 from egraph_xla.tuning.job import Job
+from egraph_xla.tuning.record import TuningRecord
 
 
 @dataclass
@@ -30,6 +32,7 @@ class TuningTask:
     on_step: Callable[[str], None] = field(default=lambda _: None)
     is_a_call: bool = False  # `inputs` are those of just one call among many
     job: Job | None = None  # that runs meanwhile
+    fixed: frozenset[int] = frozenset()  # the origins that no change may touch
     may_communicate: bool = False
     _serials: "itertools.count[int]" = field(default_factory=itertools.count)
 
@@ -37,29 +40,16 @@ class TuningTask:
         variation = variation._replace(may_communicate=self.may_communicate, serial=next(self._serials))
         return run_search(self.graph, self.settings, variation, self.deadline, self.on_step)
 
+    def source_of(self, origin: int) -> str:
+        name = self.program.name
+        return PurePath(name).name if origin == NO_ORIGIN else source_line(location_of(self.origins[origin]), name)
+
     def lowered(self, found: Graph) -> Program:
         """The program with `found` as its body."""
         program, (numerics, target, *_) = self.program, self.settings
         last_steps = partial(legalize, source=self.graph, numerics=numerics, target=target)
         module = write_module(found, self.origins, program.entry, program.module, target, last_steps)
         return replace(program, module=module)
-
-
-class ChangeName(NamedTuple):
-    name: str  # of its leading rule, or of its transform
-    site: int
-    extraction: int | None = None  # which of a record's variations proposes it, unless a transform does
-    ordinal: int = 0  # among the changes that share all that
-
-
-class TuningRecord(NamedTuple):
-    """What was decided, by name."""
-
-    variations: tuple[Variation, ...] = ()
-    changes: tuple[ChangeName, ...] = ()
-    is_raced: bool = False  # transforms take more risks then
-    is_input: bool = False  # even writing the graph out again was slower
-    may_communicate: bool = False
 
 
 class TuningResult(NamedTuple):

@@ -9,17 +9,19 @@ from egraph_xla.costs.model import CostModel
 from egraph_xla.errors import Error
 from egraph_xla.search.outcome import Variation
 from egraph_xla.tuning import policy, precedents, static_policy
-from egraph_xla.tuning.change import Candidate, Config, Status
+from egraph_xla.tuning.bounds import SAME
+from egraph_xla.tuning.change import Candidate, Config, Status, patches_of
 from egraph_xla.tuning.device import Device, describe
 from egraph_xla.tuning.first_trips import with_first_trips
 from egraph_xla.tuning.measure import DeviceMeasurer
 from egraph_xla.tuning.microbenchmarks import Microbenchmarks
 from egraph_xla.tuning.moves import AfterKernels, Moves, NoMoves
+from egraph_xla.tuning.record import TuningRecord
 from egraph_xla.tuning.replay import replayed
-from egraph_xla.tuning.reporting import result_of
+from egraph_xla.tuning.reporting import matters, result_of
 from egraph_xla.tuning.search import AS_WRITTEN, FIRST, IN_KERNELS, Search
 from egraph_xla.tuning.space import Space
-from egraph_xla.tuning.task import TuningRecord, TuningResult, TuningTask
+from egraph_xla.tuning.task import TuningResult, TuningTask
 
 
 def tune(task: TuningTask) -> TuningResult:
@@ -88,7 +90,7 @@ def _on_the_device(space: Space, log: dict[str, Any]) -> TuningResult:
     nanoseconds = max(space.total, sum(CostModel(settings.constants).node_times(task.graph)))
     if is_too_short := nanoseconds < policy.LEAST_NANOSECONDS and not settings.tune_budget:
         config, log["reason"] = _by_model(space), "it is too short to time"
-        if not any(change.is_foreign for change in config):
+        if not (any(change.is_foreign for change in config) or _may_be_xlas_own(config)):
             return _untimed(space, config, log)
     elif (precedent := precedents.recall(space)) and precedent.is_input:
         return result_of(space, Config(), True)._replace(log=log | {"reason": "a like shape gained nothing"})
@@ -159,6 +161,8 @@ def _result(
     by = "measurement" if log["measured"] or any(log["cutouts"].values()) else "model"
     if by == "model":
         log.setdefault("reason", "no change was large enough to time")
+    if best is AS_WRITTEN and {own.get("dropped") for own in log["candidates"]} == {SAME.reason}:
+        log["reason"] = SAME.reason
     warnings = [f"`{own.name}` changed the results, and was left out" for own in wrong if own.is_foreign]
     if not measurer.can_run and any(own.is_foreign for own in best.config):
         warnings.append(f"the results of your rules were not compared with the input's: {log['reason']}")
@@ -168,6 +172,11 @@ def _result(
     is_input = best is AS_WRITTEN or (best.speedup is None and _is_input(space, best.config))
     result = result_of(space, best.config, is_input)
     return result._replace(by=by, log=log, warnings=tuple(dict.fromkeys(warnings)), lifetime=lifetime)
+
+
+def _may_be_xlas_own(config: Config) -> bool:
+    """XLA makes many plain changes itself, and then the report should not claim them."""
+    return all(change.is_plain for change in config) and any(map(matters, patches_of(config)))
 
 
 def _needs_a_race(space: Space, config: Config) -> bool:
@@ -182,7 +191,7 @@ def _needs_a_race(space: Space, config: Config) -> bool:
         or any(scope.trips > 1 for scope in task.graph.scopes)
     ):
         return True
-    if any(change.is_foreign or not change.is_plain for change in config):
+    if any(change.is_foreign or not change.is_plain for change in config) or _may_be_xlas_own(config):
         return True
     offers = (space.offered(transform, config) for transform in space.transforms)
     return any(policy.EVEN_CHANCE * sum(own.share for own in offer) >= policy.LEAST_VALUE for offer in offers)

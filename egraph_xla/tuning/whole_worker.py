@@ -27,6 +27,7 @@ class Compiled(NamedTuple):
     seconds: float
     peak_bytes: int
     temporary_bytes: int
+    fingerprint: str = ""  # of the program that XLA made
 
 
 class Checked(NamedTuple):
@@ -74,7 +75,9 @@ def load(target: str, name: str, module: str, stubs: Stubs, kernels: Sequence[Ke
     _state.executables[name] = executable = Executable(
         module, _state.device, callbacks=_callbacks(stubs), kernels=kernels
     )
-    return Compiled(executable.compile_seconds, executable.peak_bytes, executable.temporary_bytes)
+    return Compiled(
+        executable.compile_seconds, executable.peak_bytes, executable.temporary_bytes, executable.fingerprint()
+    )
 
 
 def _callbacks(stubs: Stubs) -> list[Callable[..., tuple[Any, ...]]]:

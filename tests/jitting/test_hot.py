@@ -263,13 +263,14 @@ def test_frequent_calls_leave_the_slow_path_and_are_called_back(monkeypatch):
     assert len(slow) == usage._FIRST_CALLS + hot._WATCHED_CALLS
 
 
-def test_a_round_waits_until_its_saving_would_have_paid_for_it():
-    usual, promising = History(compile_seconds=1), History(compile_seconds=1, predicted_saving=0.5)
-    assert [own.repays_a_round(used, 0.5) for own in (usual, promising) for used in (5, 7, 151)] == [0, 0, 1, 0, 1, 1]
-    assert [usual.repays_asking(3, interference) for interference in (0.1, 0.5)] == [True, False]
-    assert rounds.interference(0) < rounds.interference(1e3) / 2
+def test_a_round_waits_until_its_saving_would_have_paid_for_it(monkeypatch):
+    monkeypatch.setattr(rounds, "_cores", lambda: 2)
+    usual, promising = (History(compile_seconds=1, busy_cores=1.8, predicted_saving=own) for own in (0.1, 0.5))
+    assert [own.repays_a_round(used) for own in (usual, promising) for used in (9, 10, 32)] == [0, 0, 1, 0, 1, 1]
+    assert (usual.pace.takes_a_share, promising.pace.takes_a_share) == (False, True)
+    assert not History(busy_cores=1.1, predicted_saving=0.5).pace.takes_a_share
     promising.note_a_round(13, was_short=True, was_disturbed=False)
-    assert (promising.repays_a_round(100, 0.5), promising.repays_a_round(105, 0.5)) == (False, True)
+    assert (promising.repays_a_round(100), promising.repays_a_round(105)) == (False, True)
     brief = History(compile_seconds=1, lasted=20)
     assert [brief.ends_too_soon(elapsed) for elapsed in (1, 15, 30)] == [False, True, False]
 

@@ -171,7 +171,7 @@ class _Describer:
             origin=split.nodes[max(removed, key=old_times.__getitem__)].origin,
             rules=tuple(rule.name for rule in ordered),
             summary=ordered[0].summary if ordered else "",
-            decisions=frozenset(Decision(node.rule.name, node.type) for node in made if node.rule),
+            decisions=frozenset(Decision(node.rule.name, str(node.type)) for node in made if node.rule),
             everywhere=frozenset(rule.name for rule in rules if rule.is_everywhere),
             nanoseconds=(
                 sum(old_times[old] for old in (*removed, *repriced)),

@@ -69,7 +69,7 @@ def _unwanted(egraph: EGraph, classes: Classes, preferences: Preferences) -> set
     if preferences.numerics != "fast":
         unwanted |= drifting_sums(egraph, preferences.target)
     if preferences.banned:
-        unwanted |= {n for n in egraph.nodes if n.rule and Decision(n.rule.name, n.type) in preferences.banned}
+        unwanted |= {n for n in egraph.nodes if n.rule and Decision(n.rule.name, str(n.type)) in preferences.banned}
     # What a wanted rule has rewritten gives way to its form.
     unwanted |= {n for n in egraph.nodes if preferences.wanted in (rule.name for rule in n.rewritten_by)}
     partitioned = {number for number, scope in enumerate(egraph.graph.scopes) if scope.partitioned}

@@ -1,0 +1,1 @@
+"""Lock files, which pin what was decided for each program."""
