@@ -82,7 +82,8 @@ class _Writer:
         # A region is filled before its op can be made, so until then its block waits in the function.
         for node in graph.nodes:
             if node.op == OPAQUE and node.attrs[1].source == WRITTEN_ANEW:
-                types = [mlir_type(graph.nodes[start].type) for start in node.args[: node.attrs[1].operands]]
+                carries = node.args[: node.attrs[1].operands] if node.attrs[1].name == WHILE else ()
+                types = [mlir_type(graph.nodes[start].type) for start in carries]
                 for scope, _ in node.attrs[1].regions:
                     self._blocks[scope] = function.regions[0].blocks.append(
                         *types, arg_locs=[self._location] * len(types)
@@ -156,7 +157,7 @@ class _Writer:
             if node.op == RESULT:
                 return operands[0].results[node.attrs[1]]
             if node.op == OPAQUE:
-                write = self._write_loop if node.attrs[1].source == WRITTEN_ANEW else self._copy_opaque
+                write = self._write_anew if node.attrs[1].source == WRITTEN_ANEW else self._copy_opaque
                 return write(node, operands)
             if node.op == "Kernel":
                 return self._write_kernel(node, operands)
@@ -176,17 +177,20 @@ class _Writer:
             )
         return tuple(func.CallOp(types[1], name, values).results)
 
-    def _write_loop(self, node: Node, values: list[Any]) -> Any:
-        count = node.attrs[1].operands
-        loop = ir.Operation.create(WHILE, [value.type for value in values[:count]], values[:count], regions=2)
-        for (scope, yields), region in zip(node.attrs[1].regions, loop.regions, strict=True):
+    def _write_anew(self, node: Node, values: list[Any]) -> Any:
+        """A loop or a case. Either gives what its last region does."""
+        name, _, count, regions = node.attrs[1]
+        end = count + sum(yields for _, yields in regions)
+        types = [value.type for value in values[end - regions[-1][1] : end]]
+        op = ir.Operation.create(name, types, values[:count], regions=len(regions))
+        for (scope, yields), region in zip(regions, op.regions, strict=True):
             block = self._blocks[scope]
             ir.Operation.create(
                 "stablehlo.return", operands=values[count : count + yields], ip=ir.InsertionPoint(block)
             )
             block.append_to(region)
             count += yields
-        return loop.operation
+        return op.operation
 
     def _copy_opaque(self, node: Node, values: list[Any]) -> Any:
         source, count = self._source_op(node), node.attrs[1].operands

@@ -14,12 +14,12 @@ from egraph_xla.checking.attributes import lookalikes
 from egraph_xla.checking.cases import Case
 from egraph_xla.checking.coverage import Probe
 from egraph_xla.checking.patterns import MISFITS, Match, need
-from egraph_xla.checking.programs import RandomTerms
+from egraph_xla.checking.programs import RandomLoop, RandomTerms
 from egraph_xla.ir.dtypes import DTYPES, float_info, integer_range, is_inexact
 from egraph_xla.ir.types import Literal, Number, Shape, TensorType
 from egraph_xla.language.expressions import Bindings
-from egraph_xla.language.rules import Rule, Variable, op_of, roots_of
-from egraph_xla.language.terms import Term, make, splat
+from egraph_xla.language.rules import Atom, Rule, Variable, op_of, roots_of
+from egraph_xla.language.terms import Reject, Term, make, splat
 from egraph_xla.ops import OPS
 from egraph_xla.ops.services import Use
 
@@ -28,6 +28,7 @@ _NUMBERS = (0, 1, -1, 2, 3, 4, 8, 7, -2, 0.5, -0.5, 1.5, 0.25, 0.3, -0.0, 1e-20,
 _LONG_SIZES = (9, 17, 33, 65, 129, 130, 257, 300, 2051)
 _LONG_SIZE, _VERY_LONG_SIZES = 300, (32_770, 65_540)
 _LARGEST, _LARGEST_UNROLLED = 70_000, 300  # elements
+_OF_SEVERAL_RESULTS = ("SortBy", "SortByKeys", "TopK")
 _TRIES_PER_CASE, _MOST_TRIES_PER_CASE, _DEEPEST_FACT = 20, 80, 2
 
 
@@ -133,11 +134,14 @@ class _RandomMatch(Match):
         self._support, self._depth = support, depth
         self._facts = {atom.columns[0].name: atom.table for atom in rule.atoms if not op_of(atom)}
         self._uses: dict[tuple[str, TensorType], Use] = {}
+        self._loop: RandomLoop | None = None  # whose body is being drawn
 
     def leaf(self, name: str, type: TensorType) -> Term:
         need(_is_usable(type) and not type.parts)
         if name in self._facts:
             return self._with_fact(self._facts[name], type)
+        if self._loop and not self.draw.one_in(3):
+            return self._loop.varying(type)
         earlier = [term for term in self.bindings.values() if isinstance(term, Term) and term.type == type]
         if earlier and self.draw.one_in(6):
             return self.draw.random.choice(earlier)
@@ -146,6 +150,37 @@ class _RandomMatch(Match):
         if self.draw.one_in(12):  # a range that a guard can see
             return make("Multiply", self.draw.input(type), self.draw.choice([1e37, 1e-30, self.number(type)]))
         return self.draw.operand(type) if self.draw.one_in(6) else self.draw.input(type)
+
+    def _matching(self, atom: Atom, type: TensorType) -> Term:
+        """A carry and a trip are drawn only within their loop."""
+        names = [column.name for column in atom.columns[1 : atom.terms]]
+        if atom.table in ("Carry", "Trip"):
+            if not self._loop:
+                raise Reject
+            term = self._loop.carry(self._outside(names[0], type)) if names else self._loop.trip(type)
+            self.bindings |= {
+                own.name: x
+                for own, x in zip(atom.columns[atom.terms :], term.attrs, strict=True)
+                if isinstance(own, Variable)
+            }
+            return term
+        if atom.table != "Final":
+            need(op_of(atom) != "Loop")
+            return super()._matching(atom, type)
+        outer, self._loop = self._loop, RandomLoop(self.draw, self.draw.seeds.long_sizes)
+        if names[0] not in self._atoms:
+            self.bindings.setdefault(names[0], self._loop.carry(self._outside("", type)))
+        carry, next = self.build(names[0], type), self.build(names[1], type)
+        loop, self._loop = self._loop.closed(carry, next), outer
+        need(self.bindings.setdefault(names[2], loop) is loop)
+        return make("Final", carry, next, loop)
+
+    def _outside(self, name: str, type: TensorType) -> Term:
+        loop, self._loop = self._loop, None
+        try:
+            return self.leaf(name, type) if not name else self.build(name, type)
+        finally:
+            self._loop = loop
 
     def _with_fact(self, table: str, type: TensorType) -> Term:
         """A case of a rule that states the fact."""
@@ -192,7 +227,7 @@ class _RandomMatch(Match):
 
     def use(self, op: str, type: TensorType) -> Use:
         """Parts of a pattern often share their attributes, so an earlier use is a good guess."""
-        need(op in ("SortBy", "TopK") or not type.parts)
+        need(op in _OF_SEVERAL_RESULTS or not type.parts)
         seeded = self.draw.seeds.uses.get((op, type))
         if (op, type) in self._uses and self.draw.one_in(3):
             return self._uses[op, type]
@@ -254,7 +289,7 @@ def drawn_cases(
 
 def _built(match: _RandomMatch, name: str, type: TensorType) -> Term:
     need(not match.rule.expands or type.size <= _LARGEST_UNROLLED)
-    if any(atom.columns[0] == Variable(name) and op_of(atom) in ("SortBy", "TopK") for atom in match.rule.atoms):
+    if any(atom.columns[0] == Variable(name) and op_of(atom) in _OF_SEVERAL_RESULTS for atom in match.rule.atoms):
         (several,), attrs = OPS["Part"].operands_for(match.draw, type)
         return make("Part", match.build(name, several), *attrs)
     return match.build(name, type)

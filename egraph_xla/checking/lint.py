@@ -38,8 +38,10 @@ def lint(rule: Rule, everyone: Sequence[Rule]) -> Iterator[str]:
 
 def runaway(rule: Rule, case: Case) -> str | None:
     """Alone on one example, a rule should soon run out of new matches."""
+    if rule.expands:
+        return None
     saturation = saturate(graph_of([case]).graph, [rule], Limits(_ROUNDS_TO_SETTLE, 2000, 2000))
-    if rule.expands or saturation.stop_reason == "saturated":
+    if saturation.stop_reason == "saturated":
         return None
     return (
         f"`{rule.name}` runs away: its right side matches its left side again, and its example had not settled after "

@@ -6,8 +6,10 @@ from random import Random
 from typing import Any
 
 from egraph_xla.checking.cases import Case
-from egraph_xla.ir.dtypes import DTYPES
+from egraph_xla.ir.dtypes import DTYPES, is_integer
 from egraph_xla.ir.types import Number, Shape, TensorType
+from egraph_xla.language.helpers import loops
+from egraph_xla.language.helpers.builders import broadcast, convert, reshape
 from egraph_xla.language.printing import show_term
 from egraph_xla.language.terms import Reject, Term, make, splat
 from egraph_xla.ops import OPS, Op, ShapeError
@@ -110,3 +112,50 @@ class RandomTerms:
 
     def one_in(self, count: int) -> bool:
         return self.random.randrange(count) == 0
+
+
+class RandomLoop:
+    """A loop in the making, counted or not. `lengths` are numbers of trips that are worth a try."""
+
+    def __init__(self, draw: RandomTerms, lengths: Sequence[int]) -> None:
+        self._draw, self._carries = draw, list[Term]()
+        self._count = draw.random.choice(lengths if lengths and draw.one_in(6) else [0, 1, 2, 2, 3, 3, 4, 5, 7])
+        self._loop, self._is_open = loops.counted(self._count), draw.one_in(4)
+
+    def carry(self, start: Term) -> Term:
+        self._carries.append(loops.carry(start, self._loop))
+        return self._carries[-1]
+
+    def trip(self, type: TensorType) -> Term:
+        if (trip := loops.trip(self._loop)).type != type:
+            raise Reject
+        return trip
+
+    def varying(self, type: TensorType) -> Term:
+        """A row of a table, a counter, another carry, or something of a carry so far."""
+        draw, trip, alike = self._draw, loops.trip(self._loop), [own for own in self._carries if own.type == type]
+        kind = draw.random.randrange(4) if type.shape or not is_integer(type.dtype) else 1 + draw.one_in(4)
+        if kind == 0:
+            table = draw.input(type.with_shape((max(1, self._count), *type.shape)))
+            return reshape(make("DynamicSlice", table, trip, 0, 1), type.shape)
+        if kind == 1:
+            scaled = make("Multiply", trip, draw.random.choice([-1, 2])) if draw.one_in(3) else trip
+            return broadcast(
+                convert(make("Add", scaled, draw.random.choice([0, 0, 1, -1, 3])), type.dtype), (), type.shape
+            )
+        if kind == 2 or not alike:
+            return self.carry(draw.input(type))
+        return make(draw.random.choice(["Maximum", "Multiply"]), draw.random.choice(alike), draw.input(type))
+
+    def closed(self, carry: Term, next: Term) -> Term:
+        """With the other carries' next values, and a test."""
+        others = [own for own in self._carries if own is not carry]
+        steps = [make("Add", own, carry if own.type == carry.type else self._draw.input(own.type)) for own in others]
+        loop = loops.with_nexts(self._loop, (carry, *others), (next, *steps))
+        if not self._is_open:
+            return loop
+        count = self.carry(splat(0, TensorType("s32", ())))
+        limit = make("And", self._draw.input(count.type), 3)
+        return loops.with_test(
+            loops.with_nexts(loop, (count,), (make("Add", count, 1),)), make("Compare", count, limit, "NE")
+        )

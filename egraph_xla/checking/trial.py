@@ -11,7 +11,7 @@ from egraph_xla.ir.types import Array, TensorType
 from egraph_xla.language.rounding import with_error_check
 from egraph_xla.language.rules import Guard, Relation, Rule
 from egraph_xla.language.schedule import EXPAND, EXTRACTED
-from egraph_xla.language.terms import Reject, Term, make
+from egraph_xla.language.terms import Reject, Term, cone, make
 from egraph_xla.ops import ShapeError, evaluate
 from egraph_xla.search.saturation.applier import Limits
 from egraph_xla.search.saturation.claims import Claim
@@ -145,6 +145,7 @@ class _Match:
     def __init__(self, causes: tuple[ENode, ...], egraph: EGraph) -> None:
         self._egraph = egraph
         self._shared: dict[tuple[object, ...], Term] = {}
+        self._opened: dict[int, Term] = {}
         self.nodes = {egraph.find(node.eclass): node for node in reversed(causes) if node.op}
 
     def sides(self, claim: Claim) -> tuple[Term, Term, tuple[Term, ...]]:
@@ -155,9 +156,20 @@ class _Match:
             right, holds = right.args
         elif claim.regroups:
             right, holds = with_error_check(right, (), left.made)
+        self._open_as_far_as(right)
         spell = partial(self._spelled, above=frozenset({left.id}))
         checks = (holds.fold(spell, self._term),) if holds else ()
         return left.fold(self._spelled, self._term), right.fold(spell, self._term), checks
+
+    def _open_as_far_as(self, right: Term) -> None:
+        """A helper may read further back than the pattern. The ops between are then part of the left side."""
+        read = {self._egraph.term(arg.id) for part in right.new_parts(set()) for arg in part.args if not arg.op}
+        near = {self._egraph.term(arg) for node in self.nodes.values() for arg in node.args}
+        if not (far := read - near - {self._egraph.term(own) for own in self.nodes}):
+            return
+        for term in cone(near - read, lambda own: own not in read and bool(own.made.op)):
+            if any(arg in far or arg.id in self._opened for arg in term.made.args):
+                self._opened[term.id] = term.made
 
     def fact(self, relation: Relation, arguments: tuple[object, ...]) -> Term:
         try:
@@ -172,6 +184,8 @@ class _Match:
     def _spelled(self, leaf: Term, above: frozenset[int] = frozenset()) -> Term:
         leaf = self._egraph.term(leaf.id)
         node = self.nodes.get(leaf.id)
+        if node is None and leaf.id not in above and (made := self._opened.get(leaf.id)):
+            return self._term(made, tuple(self._spelled(arg, above | {leaf.id}) for arg in made.args))
         if node is None or leaf.id in above:
             return leaf
         return self._term(node, tuple(self._spelled(self._egraph.term(arg), above | {leaf.id}) for arg in node.args))

@@ -10,6 +10,7 @@ from egraph_xla.checking.cases import Case
 from egraph_xla.checking.counterexamples import Refuter
 from egraph_xla.checking.coverage import Branch, Coverage, Probe
 from egraph_xla.checking.drawing import Seeds, drawn_cases
+from egraph_xla.checking.loops import LoopTrial
 from egraph_xla.checking.promises import broken_promise
 from egraph_xla.checking.trial import Instance, Trial
 from egraph_xla.checking.variants import exhaustive_variants, long_variants, variants
@@ -17,6 +18,7 @@ from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.language.files import RuleFile
 from egraph_xla.language.reach import atoms_in, sources_of
 from egraph_xla.language.rules import Rule
+from egraph_xla.language.schedule import LOOPS
 from egraph_xla.language.syntax import Form
 from egraph_xla.language.terms import Term
 from egraph_xla.search.saturation.applier import Limits
@@ -39,7 +41,9 @@ class Bench:
     probe: Probe
     tier: str
 
-    def trial(self, cases: Sequence[Case], support: Iterable[Rule]) -> Trial:
+    def trial(self, cases: Sequence[Case], support: Iterable[Rule]) -> Trial | LoopTrial:
+        if self.rule.ruleset == LOOPS:
+            return LoopTrial(cases, self.rule, self.probe)
         budget, others = 2000 + 200 * len(cases), (other for other in support if other is not self.rule)
         return Trial(cases, [self.rule, *others], Limits(8, budget, budget), self.rule, self.probe)
 
@@ -100,7 +104,7 @@ class Search:
 
 
 def _matched(instance: Instance) -> list[Term]:
-    parts = instance.left.new_parts(set()) if instance.left else [instance.case.root]
+    parts = instance.left.new_parts(set()) if instance.left and instance.left.op else [instance.case.root]
     return [term for term in (*parts, *instance.leaves) if not term.type.parts]
 
 

@@ -23,6 +23,7 @@ from egraph_xla.pipeline import Optimized, optimize_program
 from egraph_xla.readers.arguments import check_arguments
 from egraph_xla.readers.program import Source, load, target_of
 from egraph_xla.report import Report, summary
+from egraph_xla.search.loop_terms import with_loop_terms
 from egraph_xla.search.settings import Settings, make_settings
 
 _SIGNATURE = inspect.signature(optimize)
@@ -52,7 +53,7 @@ class Explanation:
     @property
     def terms(self) -> str:
         """The input as the terms that rules match."""
-        return show_graph(self._optimized.graph) if self._optimized.graph else ""
+        return show_graph(with_loop_terms(self._optimized.graph)) if self._optimized.graph else ""
 
     @property
     def html(self) -> str:

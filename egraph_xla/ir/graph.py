@@ -20,8 +20,8 @@ STRUCTURAL = frozenset({PARAMETER, CAPTURE, OPAQUE, RESULT})
 ROOT = 0
 FLOATING = -1  # the scope of a node that is computed from constants alone
 NO_ORIGIN = -1
-WHILE = "stablehlo.while"
-WRITTEN_ANEW = -1  # the source of a loop whose carries have changed
+WHILE, CASE = "stablehlo.while", "stablehlo.case"
+WRITTEN_ANEW = -1  # the source of a loop whose carries have changed, or of a case that a rule built
 
 
 class Node(NamedTuple):
@@ -72,13 +72,16 @@ class Graph:
             weights[number] = weights[scope.parent] * scope.trips
         return weights
 
-    def pruned(self) -> "Graph":
-        """The graph without the nodes that nothing needs."""
+    def live(self) -> set[int]:
         live = set(self.roots)
         for index in reversed(range(len(self.nodes))):
             if index in live:
                 live.update(self.nodes[index].args)
-        position = {index: at for at, index in enumerate(sorted(live))}
+        return live
+
+    def pruned(self) -> "Graph":
+        """The graph without the nodes that nothing needs."""
+        position = {index: at for at, index in enumerate(sorted(self.live()))}
 
         def moved(indices: tuple[int, ...]) -> tuple[int, ...]:
             return tuple([position[index] for index in indices])

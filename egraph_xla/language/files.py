@@ -10,13 +10,15 @@ from egraph_xla.language.dialect import refuse_egglog
 from egraph_xla.language.expressions import Compiler, Definition, Evaluator, is_variable, require_arity, suggestion
 from egraph_xla.language.queries import Query, is_pattern
 from egraph_xla.language.rules import RESULT, Action, Example, Relation, Rule, op_of
-from egraph_xla.language.schedule import EXPLORE, EXTRACTED, NORMALISE, schedule
+from egraph_xla.language.schedule import DIRECT, EXPLORE, LOOPS, NORMALISE, schedule
 from egraph_xla.language.syntax import Form, Problem, Statement, Symbol, form, parse, show
+from egraph_xla.ops import Trait, ops_with
 from egraph_xla.options import TARGETS
 
 _EXAMPLE = re.compile(r"(fires|skips):\s*(.*)")
 _FLAGS = (":subsume", ":force", ":everywhere", ":try")
 _RULE_OPTIONS = (*_FLAGS, ":name", ":ruleset", ":fan-out", ":group", ":worth", ":check", ":prior", ":target")
+_CONTROL = ops_with(Trait.CONTROL)
 _ROOT = Symbol(" root")
 
 
@@ -96,7 +98,11 @@ class RuleFile:
             conditions, effects = _list(source[1], line), _list(source[2], line)
         query = Query(conditions, self.compiler, self.relations, line)
         subsumes = ":subsume" in options or ":force" in options
-        rulesets, ruleset = schedule().rulesets, options.get(":ruleset", NORMALISE if subsumes else EXPLORE)
+        sees_loops = self._names_control(source, set())
+        default = LOOPS if sees_loops else NORMALISE if subsumes else EXPLORE
+        rulesets, ruleset = schedule().rulesets, options.get(":ruleset", default)
+        if sees_loops and ruleset != LOOPS:
+            raise Problem(line, f"a rule that matches or builds a loop or a case belongs in the ruleset `{LOOPS}`")
         if ruleset not in rulesets:
             raise Problem(line, f"unknown ruleset `{show(ruleset)}`; there are {', '.join(rulesets)}")
         if not isinstance(options.get(":fan-out", 1), int):
@@ -108,8 +114,8 @@ class RuleFile:
         is_direct = source.head == "rewrite" and all(map(op_of, query.atoms))
         if ":everywhere" in options and not is_direct:
             raise Problem(line, "`:everywhere` goes with a `rewrite` that uses no fact")
-        if ruleset == EXTRACTED and not (is_direct and options.keys().isdisjoint((":check", ":force", ":everywhere"))):
-            raise Problem(line, f"`{EXTRACTED}` takes a `rewrite` with no fact, `:check`, `:force` or `:everywhere`")
+        if ruleset in DIRECT and not (is_direct and options.keys().isdisjoint((":check", ":force", ":everywhere"))):
+            raise Problem(line, f"`{ruleset}` takes a `rewrite` with no fact, `:check`, `:force` or `:everywhere`")
         found = ((number, _EXAMPLE.match(comment)) for number, comment in _comments(statement))
         self.rules.append(
             Rule(
@@ -138,6 +144,16 @@ class RuleFile:
                 targets=_targets(options, line),
             )
         )
+
+    def _names_control(self, source: Any, seen: set[str]) -> bool:
+        """Itself, or in a function that it calls."""
+        if not isinstance(source, Form):
+            return False
+        if source.head in self.definitions and source.head not in seen:
+            seen.add(source.head)
+            if self._names_control(self.definitions[source.head].source, seen):
+                return True
+        return source.head in _CONTROL or any(self._names_control(part, seen) for part in source)
 
     def _check(
         self, options: dict[str, Any], actions: tuple[Action, ...], bound: frozenset[str], line: int

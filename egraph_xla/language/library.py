@@ -14,7 +14,7 @@ from egraph_xla.language.files import RuleFile
 from egraph_xla.language.helpers.checks import ACCURACY
 from egraph_xla.language.reach import sources_of
 from egraph_xla.language.rules import Rule
-from egraph_xla.language.schedule import EXTRACTED
+from egraph_xla.language.schedule import DIRECT
 from egraph_xla.options import TIERS
 from egraph_xla.system.interrupts import interruptible
 from egraph_xla.system.limits import MAX_RULE_BYTES, read_file
@@ -116,7 +116,7 @@ def _named(rules: Sequence[Rule], patterns: Sequence[str], others: Sequence[str]
 
     def aliases(rule: Rule) -> tuple[str, ...]:
         files = (rule.path.name, f"{rule.path.parent.name}/{rule.path.name}", str(rule.path))
-        group = (RESTRUCTURINGS,) if rule.ruleset == EXTRACTED and not rule.layer else ()
+        group = (RESTRUCTURINGS,) if rule.ruleset in DIRECT and not rule.layer else ()
         return rule.name, *files, *(file.removesuffix(".egg") for file in files), *group
 
     found: set[Rule] = set()

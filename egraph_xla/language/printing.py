@@ -52,8 +52,8 @@ def show_graph(graph: Graph) -> str:
             )
         else:
             text = show_op(node.op, operands, node.attrs)
-            is_literal = not node.args and node.op != "Iota" and index not in graph.roots
-            if len(text) < _LINE and (uses[index] == 1 or is_literal):
+            is_literal = not node.args and node.op not in ("Iota", "Trip") and index not in graph.roots
+            if len(text) < _LINE and (uses[index] == 1 or is_literal) and node.op not in ("Carry", "Loop"):
                 name = text
             else:
                 lines.append(f"(let {name} {text}) ; {node.type}")

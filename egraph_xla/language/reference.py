@@ -26,7 +26,7 @@ def _section(title: str, rows: Iterable[tuple[str, Iterable[str], str]], introdu
 
 def _parameters(name: str) -> list[str]:
     parameters = inspect.signature(HELPERS[name]).parameters.values()
-    return [p.name.replace("_", "-") + "..." * (p.kind == p.VAR_POSITIONAL) for p in parameters]
+    return [p.name.rstrip("_").replace("_", "-") + "..." * (p.kind == p.VAR_POSITIONAL) for p in parameters]
 
 
 def reference() -> str:

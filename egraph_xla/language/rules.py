@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from egraph_xla.language.expressions import Evaluator
-from egraph_xla.language.schedule import EXPAND, EXTRACTED
+from egraph_xla.language.schedule import DIRECT, EXPAND
 from egraph_xla.language.syntax import Form
 from egraph_xla.language.terms import VIEWS
 from egraph_xla.ops import OPS
@@ -89,7 +89,7 @@ class Rule:
     @property
     def expands(self) -> bool:
         """Whether it runs once, so that it need not settle."""
-        return self.ruleset in (EXPAND, EXTRACTED)
+        return self.ruleset in (EXPAND, *DIRECT)
 
     @cached_property
     def variables(self) -> tuple[tuple[str, int, int, bool], ...]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from egraph_xla.language.syntax import parse
 
 NORMALISE, EXPLORE, EXPAND = "normalise", "explore", "expand"
-EXTRACTED = "extracted"  # no phase of the search runs it
+EXTRACTED, LOOPS = DIRECT = "extracted", "loops"  # no phase of the search runs these
 
 
 class Phase(NamedTuple):
@@ -32,4 +32,4 @@ def schedule() -> Schedule:
         if form.head == "phase"
     )
     aliases = {form[1]: form[2] for form in forms if form.head == "alias"}
-    return Schedule(phases, {name: name for phase in phases for name in (*phase.rulesets, EXTRACTED)} | aliases)
+    return Schedule(phases, {name: name for phase in phases for name in (*phase.rulesets, *DIRECT)} | aliases)

@@ -1,6 +1,6 @@
 """The terms that rules build, and the tables that their patterns match."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from egraph_xla.ir.dtypes import integer_range, is_inexact, is_integer
@@ -74,6 +74,19 @@ class Term:
         for part in self.new_parts(set()):
             done[part] = op(part, tuple(done[arg] if arg.op else leaf(arg) for arg in part.args))
         return done[self] if self.op else leaf(self)
+
+
+def cone(roots: Iterable[Term], is_inside: Callable[[Term], bool]) -> list[Term]:
+    """What `roots` need, as far as it is inside, each after its operands."""
+    found: dict[Term, None] = {}
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        term, is_leaving = pending.pop()
+        if is_leaving:
+            found[term] = None
+        elif term not in found and is_inside(term):
+            pending += [(term, True), *((arg, False) for arg in reversed(term.made.args))]
+    return list(found)
 
 
 def splat(value: Number | Unknown, type: TensorType) -> Term:

@@ -2,6 +2,7 @@
 
 from egraph_xla.ops import (  # noqa: F401
     blocks,
+    control,
     convolution,
     dots,
     dynamic_slices,

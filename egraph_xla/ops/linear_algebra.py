@@ -37,6 +37,7 @@ from egraph_xla.ops.services import (
 from egraph_xla.ops.work import VECTOR, Work, lanes
 
 TRIANGLES = ("lower", "upper", "unit lower", "unit upper")
+_ITERATING = 8  # times the time of a factorization, for each small matrix
 _LARGEST_UNROLLED, _LARGEST_NATIVE = 7, 24  # rows of a matrix in a kernel; LAPACK is faster beyond
 
 
@@ -160,6 +161,49 @@ class Cholesky(_InALibrary):
 
     def operands_for(self, draw: Choices, result: TensorType) -> Use:
         return [result], (draw.choice(LIBRARIES),)
+
+
+@define
+class Eigenvalues(_InALibrary):
+    """Those of the real symmetric matrices with the lower triangle of `a`, in ascending order, by LAPACK."""
+
+    signature, traits = "a", Trait.KERNEL | Trait.LIBRARY | Trait.ACCUMULATES
+
+    def type(self, a: TensorType) -> TensorType:
+        _require_square(a, LAPACK)
+        require(a.dtype in ("f32", "f64"), "needs real matrices")
+        return a.with_shape(a.shape[:-1])
+
+    def value(self, a: Array) -> Array:
+        is_finite = np.isfinite(lower := np.tril(a)).all((-2, -1))[..., None]
+        return np.where(is_finite, np.linalg.eigvalsh(np.where(is_finite[..., None], lower, 0).astype(float)), np.nan)
+
+    def size_of_terms(self, operands: Sequence[Array], attrs: tuple[Any, ...]) -> Array:
+        return np.asarray(abs(np.tril(operands[0]).astype(float)).sum((-2, -1))[..., None])
+
+    def is_native(self, a: TensorType, *_: Any) -> bool:
+        return False
+
+    def work(self, result: TensorType, a: TensorType) -> Work:
+        work = _library_work(a, 4 * a.shape[-1], a)
+        return work | {kind: _ITERATING * work[kind] for kind in ("solver_matrix", "solver_element")}
+
+    def flops(self, result: TensorType, a: TensorType) -> int:
+        return 4 * a.size * a.shape[-1] // 3
+
+    def write(self, out: Emitter, a: Value) -> Value:
+        type, status = out.type, TensorType("s32", out.type.shape[:-1])
+        results, config = [out.type_of(a), type, status], "mode = 86 : ui8, uplo = 76 : ui8"
+        _, values, info = write_call(out, target_of("syevd", type.dtype, LAPACK), [a], results, config, 2)
+        is_done = out.emit("Compare", [info, out.emit("Constant", [], Literal.splat(0, status))], "EQ")
+        spread = out.emit("BroadcastInDim", [is_done], tuple(range(status.rank)), type.shape)
+        return out.emit("Select", [spread, values, out.emit("Constant", [], Literal.splat(math.nan, type))])
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        return draw.make(self.name, _well_conditioned(draw, x.type.dtype, (*x.type.shape, *x.type.shape[-1:])))
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        return [result.with_shape((*result.shape, *result.shape[-1:]))], ()
 
 
 @define

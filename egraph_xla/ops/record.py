@@ -33,6 +33,7 @@ class Trait(Flag):
     PICKS = auto()  # its elements are among those of its first operand, as a view's are
     LAYOUT = auto()  # a view with each element once
     CONTRACTION = auto()  # a sum of products, whose last attribute is a precision
+    CONTROL = auto()  # a loop, a part of one or a branch, which has no value by itself
     # How it rounds.
     ACCUMULATES = auto()  # in an order that is free
     APPROXIMATE = auto()

@@ -70,6 +70,22 @@ def write_comparison(out: Emitter, a: Value, b: Value, direction: str) -> Value:
     return out.emit("CompareTotally", [key(a), key(b)], direction)
 
 
+def _comparator(dtypes: Sequence[str], first: int = 0) -> str:
+    """JAX's formula for keys of these types."""
+    is_total, key = is_float(dtypes[0]), "select(compare NE(${0},${0}),nan,select(compare EQ(${0},0),0,${0}))"
+    pair = ",".join((key if is_total else "${0}").format(at) for at in (first, first + 1))
+    less, same = (f"compare {own}{' TOTALORDER' * is_total}({pair})" for own in ("LT", "EQ"))
+    return f"or({less},and({same},{_comparator(dtypes[1:], first + 2)}))" if dtypes[1:] else less
+
+
+def _write_comparator(out: Emitter, pairs: Sequence[Value]) -> Value:
+    less = write_comparison(out, pairs[0], pairs[1], "LT")
+    if not pairs[2:]:
+        return less
+    tied = out.emit("And", [write_comparison(out, pairs[0], pairs[1], "EQ"), _write_comparator(out, pairs[2:])])
+    return out.emit("Or", [less, tied])
+
+
 def sort_key(x: Lanes) -> Lanes:
     """An integer in the order of `Sort`."""
     if x.kind != "float":
@@ -134,7 +150,7 @@ def _insert(code: Coder, keys: Sequence[Any], places: Sequence[Any], new: Sequen
 
 
 class _Sorting(Op):
-    """What the three forms of `stablehlo.sort` share: the order of NumPy, by the first operand."""
+    """What the forms of `stablehlo.sort` share: the order of NumPy, by the first operand."""
 
     signature, traits = "x : axis", Trait.KERNEL | Trait.LIBRARY
     mlir, reads, frequency = "stablehlo.sort", "dimension is_stable", 0.5
@@ -154,18 +170,18 @@ class _Sorting(Op):
         return np.argsort(widened(x), axis, kind="stable")
 
     @staticmethod
-    def read_order(site: Site) -> tuple[int, bool]:
+    def read_order(site: Site, keys: int = 1) -> tuple[int, bool]:
         """The axis, and whether the sort is stable."""
-        key = "select(compare NE({0},{0}),nan,select(compare EQ({0},0),0,{0}))"
-        of_floats = f"compare LT TOTALORDER({key.format('$0')},{key.format('$1')})"
-        need(site.formula(0) == (of_floats if is_float(site.type_of(site.args[0]).dtype) else "compare LT($0,$1)"))
+        need(site.formula(0) == _comparator([site.type_of(arg).dtype for arg in site.args[:keys]]))
         return site.integer("dimension", -1) % site.type.rank, bool(site.integer("is_stable", 0))
 
     @staticmethod
-    def write_sort(out: Emitter, operands: Sequence[Value], axis: int, stable: bool = True) -> tuple[Value, ...]:
+    def write_sort(
+        out: Emitter, operands: Sequence[Value], axis: int, stable: bool = True, keys: int = 1
+    ) -> tuple[Value, ...]:
         types = [out.type_of(operand) for operand in operands]
         dtypes = [type.dtype for type in types for _ in range(2)]
-        regions = [Region(dtypes, lambda a, b, *_: [write_comparison(out, a, b, "LT")])]
+        regions = [Region(dtypes, lambda *pairs: [_write_comparator(out, pairs[: 2 * keys])])]
         return tuple(
             out.create(
                 "stablehlo.sort", operands, TensorType.of_parts(*types), regions, dimension=axis, is_stable=stable
@@ -265,6 +281,45 @@ class SortBy(_Sorting):
     def operands_for(self, draw: Choices, result: TensorType) -> Use:
         require(result.parts, "it has several results")
         return result.parts, (draw.choice(range(result.rank)), draw.choice([True, False]))
+
+
+@define
+class SortByKeys(_Sorting):
+    """`SortBy` whose first `count` arrays, two or more, are keys. A later one decides where the earlier ones tie."""
+
+    signature, frequency = "arrays... : count axis stable", 0.1
+
+    def type(self, arrays: Sequence[TensorType], count: int, axis: int, stable: bool) -> TensorType:
+        require(2 <= count <= len(arrays), "it takes two keys or more")
+        for key in arrays[:count]:
+            _require_order(key, axis)
+        return OPS["SortBy"].type(arrays[0], arrays[1:], axis, stable)
+
+    def value(self, arrays: Sequence[Array], count: int, axis: int, stable: bool) -> tuple[Array, ...]:
+        order = np.lexsort([widened(key) for key in reversed(arrays[:count])], axis)
+        return tuple(np.take_along_axis(x, order, axis) for x in arrays)
+
+    def is_native(self, *_: Any) -> bool:  # type: ignore[override]
+        return False
+
+    def work(self, result: TensorType, arrays: Sequence[TensorType], count: int, axis: int, _: bool) -> Work:  # type: ignore[override]
+        return _sorting_work(arrays[0], axis, 1 + _PER_VALUE * (len(arrays) + count))
+
+    def read(self, site: Site) -> int:
+        count = site.formula(0).count("or(") + 1
+        return site.add(self.name, site.args, count, *self.read_order(site, count))
+
+    def write(self, out: Emitter, arrays: Sequence[Value], count: int, axis: int, stable: bool) -> Value:
+        return self.write_sort(out, arrays, axis, bool(stable), count)
+
+    def example(self, draw: Draw, x: Any) -> Any:
+        arrays = (draw.make("Convert", x, draw.dtype("signed", "pred")), x, draw.input(x.type))
+        sorted_ = draw.make(self.name, arrays, draw.random.choice([2, 3]), draw.axis(x), True)
+        return draw.make("Part", sorted_, draw.random.randrange(3))
+
+    def operands_for(self, draw: Choices, result: TensorType) -> Use:
+        require(len(result.parts) > 1, "it has several results")
+        return result.parts, (draw.integer(2, len(result.parts)), draw.choice(range(result.rank)), True)
 
 
 @define

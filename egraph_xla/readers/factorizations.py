@@ -1,4 +1,4 @@
-"""Recognises JAX's Cholesky and LU factorizations, and its solves, in the calls and the ops around them."""
+"""Recognises JAX's factorizations, solves and eigenvalues, in the calls and the ops around them."""
 
 import numpy as np
 
@@ -24,16 +24,16 @@ def _library(graph: Idioms, result: int, position: int, routine: str) -> str:
     return library
 
 
-def _tested_status(graph: Idioms, index: int, direction: str, position: int) -> int:
+def _tested_status(graph: Idioms, index: int, direction: str, position: int, rank: int = 2) -> int:
     """What a select compares with 0, for each matrix, to give NaN where that fails."""
     node = graph.nodes[index]
     need(graph.number(node.args[2]) != graph.number(node.args[2]))
     mask, steps = node.args[0], list[int]()
     while graph.nodes[mask].op in _REARRANGING:
         mask, steps = graph.nodes[mask].args[0], [mask, *steps]
-    test, batch = graph.nodes[mask], tuple(range(node.type.rank - 2))
+    test, batch = graph.nodes[mask], tuple(range(node.type.rank - rank))
     need((test.op, test.attrs) == ("Compare", (direction,)) and graph.number(test.args[1]) == 0)
-    need(graph.source(test.args[0], position) is not None and test.type.shape == node.type.shape[:-2])
+    need(graph.source(test.args[0], position) is not None and test.type.shape == node.type.shape[:-rank])
     need(_follows(graph, numbered(test.type.shape, batch), steps, numbered(node.type.shape, batch)))
     return test.args[0]
 
@@ -68,6 +68,15 @@ def _is_lower_triangle(graph: Idioms, index: int) -> bool:
     need(node.op == "Compare" and node.attrs[0] in ("GE", "LE") and is_integer(graph.nodes[node.args[0]].type.dtype))
     larger, smaller = node.args if node.attrs[0] == "GE" else node.args[::-1]
     return _counts_along(graph, larger, rows) and _counts_along(graph, smaller, columns)
+
+
+def eigenvalues(graph: Idioms, index: int) -> int:
+    """Only where nothing reads the eigenvectors, which would otherwise take a second call."""
+    values, status = graph.nodes[index].args[1], _tested_status(graph, index, "EQ", 2, rank=1)
+    call = graph.source(values, 1)
+    need(call == graph.source(status, 2) and _library(graph, values, 1, "syevd") == LAPACK)
+    need("uplo = 76" in call_config(call))
+    return graph.unless_needed_anyway(graph.add("Eigenvalues", graph.operands(values), like=values), index, values)
 
 
 def cholesky(graph: Idioms, index: int) -> int:

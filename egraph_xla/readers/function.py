@@ -44,7 +44,7 @@ _EFFECTFUL = re.compile(
 )
 # By the last of the ops that stand for one.
 _IDIOMS = {
-    "Select": (factorizations.cholesky, factorizations.checked_lu_factors),
+    "Select": (factorizations.cholesky, factorizations.checked_lu_factors, factorizations.eigenvalues),
     "Subtract": (factorizations.lu_swaps,),
     "TriangularSolve": (factorizations.lu_solve,),
     "Gather": (factorizations.transposed_lu_solve,),
@@ -70,7 +70,7 @@ def read_function(program: Program, deadline: float = math.inf) -> tuple[Graph, 
         arguments[position] = reader.builder.add(Node("ClosedOver", (), (position, literal), literal.type))
     results = reader.read_block(block, arguments, {}, place, ())
     graph = Graph(tuple(reader.builder.nodes), tuple(results), tuple(reader.scopes), tuple(place.effects[-1:]))
-    return graph.pruned(), reader.origins
+    return reader.idioms.settled(graph).pruned(), reader.origins
 
 
 class _Reader:
@@ -83,7 +83,7 @@ class _Reader:
         self._node_scopes: list[int] = []
         self._type_of = cache(attributes.tensor_type)
         self._depth = 0
-        self._idioms = Idioms(self.builder, self.origins)
+        self.idioms = Idioms(self.builder, self.origins)
         self._pure_calls: dict[tuple[Any, ...], list[int]] = {}
 
     def parameters(self, block: Any, scope: int) -> list[int]:
@@ -110,7 +110,7 @@ class _Reader:
     def _raised(self, index: int) -> int:
         for recognise in _IDIOMS.get(self.builder.nodes[index].op, ()):
             with contextlib.suppress(Unmodelled, ShapeError):
-                return recognise(self._idioms, index)
+                return recognise(self.idioms, index)
         return index
 
     def _scope_of(self, index: int) -> int:

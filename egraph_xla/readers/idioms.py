@@ -1,10 +1,11 @@
 """What is shared by the code that recognises one op in the several that JAX writes for it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from egraph_xla.ir.dtypes import DTYPES, is_integer, preserves_values
-from egraph_xla.ir.graph import CAPTURE, OPAQUE, PARAMETER, RESULT, WHILE, GraphBuilder, Node
+from egraph_xla.ir.graph import CAPTURE, OPAQUE, PARAMETER, RESULT, WHILE, Graph, GraphBuilder, Node
 from egraph_xla.ir.types import UNMODELLED, Shape
 from egraph_xla.mlir.locations import Origin
 from egraph_xla.ops import infer
@@ -30,6 +31,7 @@ class Idioms:
 
     def __init__(self, builder: GraphBuilder, origins: Sequence[Origin]) -> None:
         self._builder, self._origins, self.nodes = builder, origins, builder.nodes
+        self._provisional: list[tuple[int, int, Node]] = []
 
     def add(self, op: str, args: Sequence[int], *attrs: Any, like: int) -> int:
         """A node at the source location of `like`."""
@@ -50,6 +52,17 @@ class Idioms:
         opaque, at = self._giver(result)
         need(at == position)
         return self._origins[opaque.attrs[1].source].op
+
+    def unless_needed_anyway(self, new: int, old: int, result: int) -> int:
+        """`new` stands for `old` only if nothing else turns out to need the op that gives `result`."""
+        self._provisional.append((new, old, self._giver(result)[0]))
+        return new
+
+    def settled(self, graph: Graph) -> Graph:
+        """The whole graph, before it is pruned."""
+        live = {id(node) for at in graph.live() if (node := graph.nodes[at]).op == OPAQUE} if self._provisional else ()
+        undone = {new: graph.nodes[old] for new, old, giver in self._provisional if id(giver) in live}
+        return replace(graph, nodes=tuple(undone.get(at, node) for at, node in enumerate(graph.nodes)))
 
     def operands(self, result: int) -> tuple[int, ...]:
         """Those of the opaque op that gives `result`."""

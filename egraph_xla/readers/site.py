@@ -15,6 +15,7 @@ from egraph_xla.ops.record import READERS
 from egraph_xla.ops.services import Unmodelled, need
 from egraph_xla.readers.calls import call_config, has_library_layouts, matrix_routine, pure_target
 
+_LONGEST_FORMULA = 160  # ops; each key of a sort adds about 15
 _IN_FORMULAS = {"value", "comparison_direction", "compare_type"}
 
 
@@ -130,7 +131,7 @@ def _formula(region: Any) -> str:
     """
     block = region.blocks[0]
     formulas = {argument: f"${number}" for number, argument in enumerate(block.arguments)}
-    need(len(block.operations) <= 16)
+    need(len(block.operations) <= _LONGEST_FORMULA)
     formula = ""
     for view in block.operations:
         op = view.operation
@@ -153,5 +154,6 @@ def _formula(region: Any) -> str:
                 [op.name.split(".")[1], *(word for word in words if len(word) == 2 or word == "TOTALORDER")]
             )
             formula = f"{head}({','.join(formulas[operand] for operand in op.operands)})"
+        need(len(formula) < 100 * _LONGEST_FORMULA)
         formulas.update(dict.fromkeys(op.results, formula))
     return formula.removeprefix("return")[1:-1]

@@ -7,17 +7,14 @@ from typing import NamedTuple
 
 from egraph_xla.costs.model import CostModel
 from egraph_xla.ir.graph import Graph
-from egraph_xla.language.library import short_path
-from egraph_xla.language.rules import Rule
-from egraph_xla.report import RuleReport
 from egraph_xla.search.extraction.changes import patches_of
 from egraph_xla.search.extraction.extract import extract
 from egraph_xla.search.extraction.problem import Preferences
-from egraph_xla.search.nearest import nearest_term
 from egraph_xla.search.outcome import CUT_SHORT, Proposal, Variation
 from egraph_xla.search.patches import CycleError, Patch, apply_patches
 from egraph_xla.search.repeats import Part, copied_patches, repeated_parts
-from egraph_xla.search.saturation.applier import Limits, RuleRecord, summed
+from egraph_xla.search.rule_records import rule_report, summed
+from egraph_xla.search.saturation.applier import Limits
 from egraph_xla.search.saturation.runner import Saturation, saturate
 from egraph_xla.search.settings import Settings
 from egraph_xla.search.uniformity import usable
@@ -91,7 +88,7 @@ def _extract(saturated: _Saturated, variation: Variation, deadline: float) -> Pr
     return Proposal(
         patches=_for_the_whole(saturated, patches, variation.serial) if parts else patches[0],
         rules=[
-            _rule_report(rule, summed([own.records[rule] for own in saturations]), rule.name in too_large, graph)
+            rule_report(rule, summed([own.records[rule] for own in saturations]), graph, rule.name in too_large)
             for rule in saturations[0].records
         ],
         stop_reason=min(reasons, key=lambda reason: (reason not in CUT_SHORT, reason == "saturated")),
@@ -115,21 +112,3 @@ def _for_the_whole(saturated: _Saturated, own: list[list[Patch]], serial: int) -
     except CycleError:
         return apart
     return patches
-
-
-def _rule_report(rule: Rule, record: RuleRecord, too_large: bool, graph: Graph) -> RuleReport:
-    matches = record.applied + record.too_costly
-    statuses = {
-        "failed": record.fault,
-        "stopped by a limit": record.limited,
-        "refused for memory": too_large,
-        "lost on cost": matches,
-        "not worth it": record.unworthy,
-    }
-    status = next((status for status, holds in statuses.items() if holds), "never matched")
-    refusals = [f":worth {condition} refused {count}" for condition, count in record.unworthy.most_common(3)]
-    refusals += [f"{guard} refused {count}" for guard, count in record.failed_guards.most_common(3 - len(refusals))]
-    if rule.layer and status == "never matched" and not refusals:
-        refusals = [nearest_term(rule, graph)]
-    where = f"{short_path(rule.path)}:{rule.source.line}"
-    return RuleReport(rule.name, where, status, matches, record.seconds, record.fault or "; ".join(refusals))

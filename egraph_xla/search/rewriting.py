@@ -1,5 +1,7 @@
 """Applies rules to a graph directly, from its arguments to its results, with no search and no costs."""
 
+import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -7,17 +9,27 @@ from egraph_xla.ir.graph import Graph, GraphBuilder, Node
 from egraph_xla.ir.types import Literal
 from egraph_xla.language.expressions import Bindings
 from egraph_xla.language.helpers.known import is_known, known
-from egraph_xla.language.rules import Rule, Variable, op_of
+from egraph_xla.language.rules import Guard, Rule, Variable, op_of
 from egraph_xla.language.terms import VIEWS, Reject, Term, rows_of
 from egraph_xla.ops import OPS
+from egraph_xla.search.rule_records import RuleRecord, fault_of
 from egraph_xla.search.saturation.claims import claims_of
 
 Filter = Callable[[Rule, Node], bool]  # asked last, for a match that is true
 
 
-def rewrite(graph: Graph, rules: Sequence[Rule], heeds_worth: bool, is_wanted: Filter = lambda *_: True) -> Graph:
-    """The first rule that matches a node replaces it, and the others then see the new nodes."""
-    rewriter, moved = _Rewriter(heeds_worth, is_wanted), list[int]()
+def rewrite(
+    graph: Graph,
+    rules: Sequence[Rule],
+    heeds_worth: bool,
+    is_wanted: Filter = lambda *_: True,
+    record: RuleRecord | None = None,
+) -> Graph:
+    """The first rule that matches a node replaces it, and the others then see the new nodes.
+
+    A `record` is told what they did, and takes their errors.
+    """
+    rewriter, moved = _Rewriter(heeds_worth, is_wanted, record), list[int]()
     for node in graph.nodes:
         moved.append(rewriter.add(node._replace(args=tuple(moved[arg] for arg in node.args)), rules))
     results, effects = (tuple(moved[root] for root in roots) for roots in (graph.results, graph.effects))
@@ -25,8 +37,9 @@ def rewrite(graph: Graph, rules: Sequence[Rule], heeds_worth: bool, is_wanted: F
 
 
 class _Rewriter:
-    def __init__(self, heeds_worth: bool, is_wanted: Filter) -> None:
-        self._heeds_worth, self._is_wanted = heeds_worth, is_wanted
+    def __init__(self, heeds_worth: bool, is_wanted: Filter, record: RuleRecord | None) -> None:
+        self._heeds_worth, self._is_wanted, self._takes_errors = heeds_worth, is_wanted, bool(record)
+        self._record = record or RuleRecord()
         self.builder = GraphBuilder()
         self._terms: list[Term] = []
 
@@ -41,6 +54,7 @@ class _Rewriter:
         for rule in rules:
             may_match = op_of(rule.atoms[0]) in (node.op, *VIEWS) and node.type.size
             if may_match and (right := self._right_side(rule, index)) and self._is_wanted(rule, node):
+                self._record.applied += 1
                 return self._add_term(right, node.origin, [other for other in rules if other is not rule])
         return index
 
@@ -56,13 +70,28 @@ class _Rewriter:
             matches = [found for own in matches for found in self._extended(own, atom.table, atom.columns)]
         for bindings in matches:
             try:
-                conditions = (*rule.guards, *(rule.worth if self._heeds_worth else ()))
-                if all(own.holds(bindings) is not False for own in conditions):
+                if self._passes(rule.guards, bindings, self._record.failed_guards) and (
+                    not self._heeds_worth or self._passes(rule.worth, bindings, self._record.unworthy)
+                ):
                     right: Term = claims_of(rule, bindings, ())[0].arguments[1]
                     return right
             except Reject:
                 continue
+            except Exception as error:
+                if not self._takes_errors:
+                    raise
+                self._record.fault = fault_of(error)
         return None
+
+    @staticmethod
+    def _passes(conditions: Sequence[Guard], bindings: Bindings, refusals: Counter[str]) -> bool:
+        for condition in conditions:
+            with contextlib.suppress(Reject):
+                if condition.holds(bindings) is not False:
+                    continue
+            refusals[condition.text] += 1
+            return False
+        return True
 
     def _extended(self, bindings: Bindings, table: str, columns: Sequence[Variable]) -> Iterable[Bindings]:
         """The ways in which one atom matches the node that is bound to its first column."""
@@ -73,6 +102,8 @@ class _Rewriter:
             if (value == value.flat[0]).all():
                 node = Node("Constant", (), (Literal(node.type, value.flat[0].tobytes()),), node.type)
         for own, args, attrs in rows_of(node.op, node.args, node.attrs) if node.op in OPS else ():
+            if OPS[node.op].is_variadic and own == node.op:  # its first attribute is the list of operands
+                attrs = (tuple(self._terms[arg] for arg in attrs[0]), *attrs[1:])
             found, values = dict(bindings), (*(self._terms[arg] for arg in args), *attrs)
             pairs = zip(columns[1:], values, strict=False)
             if own == table and all(

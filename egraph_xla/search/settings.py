@@ -34,14 +34,18 @@ class Settings(NamedTuple):
     lock: Path | None = None
     is_frozen: bool = False
 
+    @property
+    def least_prior(self) -> float:
+        from egraph_xla.transforms.transform import TRUSTED_PRIOR
+
+        return 0.0 if self.measures else TRUSTED_PRIOR
+
     def rules(self) -> list["Rule"]:
         from egraph_xla.language import library
         from egraph_xla.transforms.catalogue import NAMES
-        from egraph_xla.transforms.transform import TRUSTED_PRIOR
 
-        least_prior = 0.0 if self.measures else TRUSTED_PRIOR
         named = self.disable, self.enable, NAMES
-        return library.select(self.numerics, self.rule_texts, *named, least_prior, self.target)
+        return library.select(self.numerics, self.rule_texts, *named, self.least_prior, self.target)
 
 
 def as_paths(paths: PathLike | Iterable[PathLike] | None) -> list[Path]:

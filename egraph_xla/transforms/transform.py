@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from egraph_xla.costs.loops import Prices
 from egraph_xla.ir.graph import NO_ORIGIN, STRUCTURAL, Graph
+from egraph_xla.report import RuleReport
 from egraph_xla.transforms.editor import simplified
 from egraph_xla.transforms.sites import Sites
 
@@ -38,6 +39,7 @@ class Transform:
     is_native: bool = False  # its result is no longer XLA's to run, and so XLA's prices say little within it
     helps_kernels: bool = False  # of our own, whatever it does for XLA's
     is_foreign: bool = False  # it is a rule of the user's
+    rule_report: Callable[[], RuleReport | None] = lambda: None  # if it is a rule, what that did when it last ran
 
 
 class Part(NamedTuple):

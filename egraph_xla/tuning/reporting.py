@@ -41,7 +41,11 @@ def _outcome_of(space: Space, config: Config) -> Outcome:
     declined = [found for own in space.changes if own not in config and (found := _declined(space, own, old))]
     for differences in (made, declined):
         differences.sort(key=lambda own: own.change.seconds_after - own.change.seconds_before)
-    rules, work = _with_statuses(proposal.rules, made, declined), (total_work(source), total_work(graph))
+    later = {own.name: own for transform in space.transforms if (own := transform.rule_report())}
+    rules, work = (
+        _with_statuses([later.get(own.name, own) for own in proposal.rules], made, declined),
+        (total_work(source), total_work(graph)),
+    )
     made, declined = ([own for own in differences if own.matters] for differences in (made, declined))
     return Outcome(graph, made, declined, rules, proposal.stop_reason, proposal.rounds, proposal.egraph_nodes, work)
 

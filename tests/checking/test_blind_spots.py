@@ -10,7 +10,7 @@ from egraph_xla.checking.drawing import Seeds, _Draw
 from egraph_xla.checking.patterns import MISFITS
 from egraph_xla.cli.main import main
 from egraph_xla.ir.types import TensorType
-from egraph_xla.ops import OPS, infer
+from egraph_xla.ops import OPS, Trait, infer, ops_with
 from tests.support import write_rule
 
 DOT = '"ab,bc->ac"'
@@ -94,7 +94,12 @@ def test_false_rule_is_refuted(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n, op in OPS.items() if n not in ("Constant", "SortBy", "TopK") and not op.is_internal]
+    "name",
+    [
+        n
+        for n, op in OPS.items()
+        if n not in ("Constant", "SortBy", "SortByKeys", "TopK", *ops_with(Trait.CONTROL)) and not op.is_internal
+    ],
 )
 def test_operands_give_the_result_that_was_asked_for(name):
     random, fitting = Random(0), 0

@@ -110,6 +110,8 @@ TRANSLATIONS = {
     "DynamicUpdateSlice": lax.dynamic_update_slice_in_dim,
     "Sort": jnp.sort,
     "ArgSort": lambda x, axis: jnp.argsort(x, axis, dtype=np.int32),
+    "SortByKeys": lambda arrays, count, axis, stable: lax.sort(tuple(arrays), axis, stable, count),
+    "Eigenvalues": lambda a: lax.linalg.eigh(a, symmetrize_input=False)[1],
     "SortBy": lambda keys, values, axis, stable: lax.sort((keys, *values), axis, stable),
     "Part": lambda results, position: results[position],
     "ArgMax": lambda x, axis, dtype: lax.argmax(x, axis, DTYPES[dtype].numpy),

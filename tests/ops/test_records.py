@@ -13,7 +13,7 @@ from egraph_xla.checking.programs import random_case
 from egraph_xla.costs.constants import built_in_constants
 from egraph_xla.costs.model import total_work
 from egraph_xla.ir.graph import OPAQUE
-from egraph_xla.ops import OPS
+from egraph_xla.ops import OPS, Trait
 from egraph_xla.readers.function import read_function
 from egraph_xla.readers.program import load
 from tests.support import assert_close, module_of, run
@@ -30,7 +30,9 @@ def examples(name, count=10):
     return [next(fitting) for _ in range(count)]
 
 
-@pytest.mark.parametrize("name", [name for name, op in OPS.items() if not op.is_internal])
+@pytest.mark.parametrize(
+    "name", [name for name, op in OPS.items() if not (op.is_internal or Trait.CONTROL in op.traits)]
+)
 def test_numpy_and_xla_agree_and_the_form_reads_back(name):
     cases, random = examples(name), np.random.default_rng(0)
     graph = graph_of(cases).graph
@@ -49,7 +51,7 @@ def test_numpy_and_xla_agree_and_the_form_reads_back(name):
     assert set(total_work(graph)) <= built_in_constants("cpu").keys() & built_in_constants("gpu").keys()
 
 
-@pytest.mark.parametrize("name", ["ArgMax", "ArgMin", "TopK", "SortBy"])
+@pytest.mark.parametrize("name", ["ArgMax", "ArgMin", "TopK", "SortBy", "SortByKeys"])
 def test_selection_agrees_on_nan_and_infinities(name):
     cases, random = examples(name, 20), np.random.default_rng(0)
     inputs = {term: values.draw([term.type], "special", random)[0] for case in cases for term in case.inputs.values()}

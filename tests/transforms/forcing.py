@@ -54,7 +54,7 @@ def small_stakes():
         mock.patch.multiple(tiling, _LARGE=2048, _BLOCK_BYTES=1024, _FEWEST_ROWS=2, _LEAST_GROWTH=1),
         mock.patch.multiple(regions, cheap_ops_to_store=lambda _: 0, nanoseconds_to_transpose=lambda x: x.size / 100),
         mock.patch(
-            "egraph_xla.search.tried.rewrite", lambda graph, rules, _, wanted: rewrite(graph, rules, False, wanted)
+            "egraph_xla.search.tried.rewrite", lambda graph, rules, _, *rest: rewrite(graph, rules, False, *rest)
         ),
         mock.patch.multiple(interchange, _FEWEST_ELEMENTS=2, _SHORTEST_KERNEL=2, _MOST_WRITTEN_OUT=0),
         mock.patch.multiple(packing, _FEWEST_LANES=2, _LEAST_SHRINKING=10),

@@ -1,6 +1,7 @@
 """The pure functions that rules can call. Their docstrings are the reference in `rules/README.md`."""
 
 from egraph_xla.language.helpers import (  # noqa: F401
+    bands,
     blocks,
     builders,
     checks,
@@ -10,6 +11,9 @@ from egraph_xla.language.helpers import (  # noqa: F401
     factors,
     known,
     lists,
+    loops,
+    ops,
+    places,
     shapes,
     sparsity,
 )

@@ -26,7 +26,13 @@ class Known(NamedTuple):
 def _is_known(x: Term, depth: int) -> bool:
     made = x.made
     is_cheap = made.op and (Trait.LIBRARY not in OPS[made.op].traits or x.type.size < 1 << 12)
-    fits = depth and is_cheap and x.type.size <= MOST_KNOWN_ELEMENTS and not x.type.parts
+    fits = (
+        depth
+        and is_cheap
+        and Trait.CONTROL not in OPS[made.op].traits
+        and x.type.size <= MOST_KNOWN_ELEMENTS
+        and not x.type.parts
+    )
     return bool(fits) and all(_is_known(arg, depth - 1) for arg in made.args)
 
 
@@ -53,13 +59,13 @@ def _computed(x: Term, done: dict[Term, Known]) -> Known:
         operands = [_computed(arg, done) for arg in made.args]
         arrays = [own.array for own in operands]
         # What is elementwise is computed once along an axis that every operand is only repeated on.
-        array = evaluate(made.op, _compact(arrays) if OPS[made.op].elementwise else arrays, made.attrs)
+        array = evaluate(made.op, compact(arrays) if OPS[made.op].elementwise else arrays, made.attrs)
         is_exact = all(own.is_exact for own in operands) and not _rounds(made, arrays, array)
         done[x] = Known(np.broadcast_to(array, x.type.shape), is_exact)
     return done[x]
 
 
-def _compact(arrays: list[Array]) -> list[Array]:
+def compact(arrays: list[Array]) -> list[Array]:
     steps = zip(*(array.strides for array in arrays), strict=True)
     cut = tuple(slice(None if any(own) else 1) for own in steps)
     return [np.asarray(array[cut]) for array in arrays]
@@ -70,11 +76,11 @@ def _rounds(made: Term, operands: list[Array], result: Array) -> bool:
         return False
     with np.errstate(all="ignore"):
         if made.op in _ARITHMETIC:
-            x, y = map(accumulator, _compact(operands))
+            x, y = map(accumulator, compact(operands))
             # XLA multiplies by the reciprocal of a constant.
             is_safe = made.op != "Divide" or (np.frexp(abs(y))[0] == 0.5).all()
             return not (is_safe and (_ARITHMETIC[made.op](x, y) == widened(result)).all())
-        sizes = abs(widened(_compact([result])[0])) if is_inexact(made.type.dtype) else np.ones(())
+        sizes = abs(widened(compact([result])[0])) if is_inexact(made.type.dtype) else np.ones(())
         is_subnormal = ((sizes > 0) & (sizes < np.finfo(sizes.dtype).smallest_normal)).any()
     return bool(OPS[made.op].traits & _ROUNDING or is_subnormal)
 
@@ -99,7 +105,7 @@ def as_constant(x: Term) -> Term:
 @helper()
 def only_value(x: Term) -> Number:
     """The value of all the elements of an integer or a pred."""
-    array = _compact([exactly(x)])[0]
+    array = compact([exactly(x)])[0]
     if is_inexact(x.type.dtype) or (array != array.flat[0]).any():
         raise Reject
     return plain_number(array.flat[0].item())
@@ -111,7 +117,7 @@ def bounds(x: Term) -> tuple[int, int]:
     made = x.made
     low, high = integer_range(x.type.dtype)
     if is_known(x) and known(x).is_exact:
-        array = widened(_compact([exactly(x)])[0])
+        array = widened(compact([exactly(x)])[0])
         return int(array.min()), int(array.max())
     if made.op and (Trait.PICKS in OPS[made.op].traits or made.op in ("Convert", "Add", "Subtract")):
         operands = made.args if OPS[made.op].elementwise else made.args[:1]

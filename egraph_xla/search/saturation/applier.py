@@ -4,7 +4,6 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from egraph_xla.language.expressions import Bindings
 from egraph_xla.language.rules import Guard, Rule
 from egraph_xla.language.schedule import Phase
 from egraph_xla.language.terms import Reject, Term
-from egraph_xla.ops import ShapeError
+from egraph_xla.search.rule_records import RuleRecord, fault_of
 from egraph_xla.search.saturation.claims import Claim, claims_of
 from egraph_xla.search.saturation.egraph import EGraph, ENode, Fact, Row
 from egraph_xla.search.saturation.engine import Match
@@ -36,35 +35,6 @@ class Limits(NamedTuple):
     def for_graph(graph: Graph) -> "Limits":
         """In proportion to the program, so that its last layers get as much as its first."""
         return Limits(math.inf, nodes=8000 + 12 * len(graph.nodes), nodes_per_rule=2000 + 3 * len(graph.nodes))
-
-
-@dataclass
-class RuleRecord:
-    matches: int = 0  # of its pattern
-    applied: int = 0
-    too_costly: int = 0
-    unworthy: Counter[str] = field(default_factory=Counter)  # true matches, by the `:worth` that refused them
-    added: int = 0
-    seconds: float = 0.0
-    limited: bool = False
-    failed_guards: Counter[str] = field(default_factory=Counter)
-    fault: str = ""
-    fault_at: ENode | None = None
-
-
-def summed(records: Sequence[RuleRecord]) -> RuleRecord:
-    """One rule's record over several searches."""
-    return RuleRecord(
-        matches=sum(own.matches for own in records),
-        applied=sum(own.applied for own in records),
-        too_costly=sum(own.too_costly for own in records),
-        unworthy=sum((own.unworthy for own in records), Counter()),
-        added=sum(own.added for own in records),
-        seconds=sum(own.seconds for own in records),
-        limited=any(own.limited for own in records),
-        failed_guards=sum((own.failed_guards for own in records), Counter()),
-        fault=max(own.fault for own in records),
-    )
 
 
 Observer = Callable[[Claim, tuple[ENode, ...], EGraph], None]  # also given the nodes that matched
@@ -105,7 +75,7 @@ class Applier:
                 self._apply_rule(rule, record, [match for match in own if match not in self._seen], phase)
             except Exception as error:  # the rule's fault, so the rest of the run goes on without it
                 record.fault_at = self._current
-                record.fault = str(error) if isinstance(error, ShapeError) else f"{type(error).__name__}: {error}"
+                record.fault = fault_of(error)
             record.seconds += time.perf_counter() - started
             self.still_growing += [record] * (record.added > added)
 

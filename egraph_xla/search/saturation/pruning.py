@@ -54,7 +54,7 @@ class Pruner:
             return False
         dearest = max([self._model.alone(part.op, part.operand_types, part.attrs, part.type) for part in computing])
         excess = dearest - self._model.small_kernel
-        if excess > 0 and excess > _HOPELESS_RATIO * sum(map(self._alone, causes)):
+        if excess > 0 and excess > _HOPELESS_RATIO * self._at_stake(parts, causes):
             return True
         if parts[-1].op not in _CONTRACTIONS:
             return False
@@ -67,6 +67,15 @@ class Pruner:
             below = sum([estimates[arg] if arg.op else self._share(arg.id) for arg in part.args])
             estimates[part] = self._model.own(part.op, part.operand_types, part.attrs, part.type, False) + below
         return estimates[parts[-1]] >= self._estimates[eclass]
+
+    def _at_stake(self, parts: Sequence[Term], causes: Sequence[ENode]) -> float:
+        """The nodes that matched, and what gives their operands if a helper has read further back than those."""
+        find, matched = self._egraph.find, sum(map(self._alone, causes))
+        near = {find(own) for node in causes for own in (node.eclass, *node.args)}
+        if all(arg.op or find(arg.id) in near for part in parts for arg in part.args):
+            return matched
+        self._catch_up()
+        return max(matched, self._node_estimates.get(causes[0], 0.0))
 
     def most_promising_first(self, matches: Sequence[Match], written_only: bool) -> list[Match]:
         """Within each class, the matches of its oldest node and then those of its best."""

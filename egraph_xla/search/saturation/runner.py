@@ -7,7 +7,8 @@ from egraph_xla.costs.model import CostModel
 from egraph_xla.ir.graph import Graph
 from egraph_xla.language.rules import Rule
 from egraph_xla.language.schedule import Phase, schedule
-from egraph_xla.search.saturation.applier import Applier, Limits, Observer, RuleRecord
+from egraph_xla.search.rule_records import RuleRecord
+from egraph_xla.search.saturation.applier import Applier, Limits, Observer
 from egraph_xla.search.saturation.egraph import EGraph
 from egraph_xla.search.saturation.engine import Engine, Match, engine_for
 
