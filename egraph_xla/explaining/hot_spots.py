@@ -141,7 +141,7 @@ def find_hot_spots(
 
 def _by_looser_tiers(program: Program, settings: Settings) -> dict[str, list[Difference]]:
     """The changes that the cost model would make with rules that this tier leaves out, by the tier they need."""
-    loosest = settings._replace(numerics=TIERS[-1], measures=False, tune_budget=0, has_kernels=False)
+    loosest = settings._replace(numerics=TIERS[-1], measures=False, tune_budget=0, has_kernels=False, lock=None)
     outcome = (
         optimize_program(program, loosest, is_a_call=True).outcome if loosest.numerics != settings.numerics else None
     )

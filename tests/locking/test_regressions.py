@@ -80,8 +80,9 @@ def test_explain_describes_the_program_that_runs(monkeypatch):
     monkeypatch.setenv("EGRAPH_XLA_CACHE_BYTES", "0")
     fast = egraph_xla.jit(partial(chain))
     fast(*LARGE)
-    monkeypatch.setattr("egraph_xla.pipeline.tune", lambda _: pytest.fail("it was decided afresh"))
-    explanation = egraph_xla.explain(fast, *LARGE)
+    with monkeypatch.context() as patched:
+        patched.setattr("egraph_xla.pipeline.tune", lambda _: pytest.fail("it was decided afresh"))
+        explanation = egraph_xla.explain(fast, *LARGE)
     assert explanation.report is fast.reports[0]
     assert all(own.rules[0] in explanation.details for own in fast.reports[0].changes)
 

@@ -141,9 +141,10 @@ def test_a_rerun_gives_the_same_bytes_and_runs_nothing(clock):
     assert (first.report.cached, second.report.cached, clock.calls) == (False, True, [])
 
 
-def test_a_plain_simplification_is_not_timed(clock):
+def test_a_plain_change_needs_no_cut_out_and_no_race_if_xla_makes_it_too(clock):
     report = measured(lambda x: jnp.tanh(x.T.T), LARGE[0]).report
-    assert ([change.verdict for change in report.changes], clock.calls) == (["plain"], [])
+    assert ([change.verdict for change in report.declined], report.changes) == (["same program"], [])
+    assert clock.count(cutout_worker.time_forms) + clock.count(whole_worker.compare_loaded) == 0
 
 
 @pytest.mark.parametrize(("speedup", "is_kept"), [(1.01, False), (1.04, True)])
@@ -298,7 +299,7 @@ def test_results_are_compared_where_the_inputs_are_finite(clock, tmp_path):
 
 @pytest.mark.parametrize(("cutout", "whole", "is_made"), [(3.0, 3.0, True), (1.0, 3.0, True), (0.5, 3.0, False)])
 def test_a_rule_can_ask_for_a_timing_that_the_model_would_not(clock, tmp_path, cutout, whole, is_made):
-    rule = write_rule(tmp_path, '(rewrite (Abs x) (Sqrt (Multiply x x)) :try :name "the-long-way")', "fast")
+    rule = write_rule(tmp_path, '(rewrite (Abs x) (Multiply x (Sign x)) :try :name "the-long-way")', "fast")
     clock.cutout, clock.whole, options = cutout, whole, {"rules": rule, "numerics": "fast", "disable": "algebra"}
     assert not optimized(jnp.abs, LARGE[0], **options).report.changes
     assert ("the-long-way" in used_rules(measured(jnp.abs, LARGE[0], **options).report)) == is_made
@@ -410,7 +411,7 @@ def test_jit_tunes_on_the_callers_arguments_and_donates_them_once(clock):
     assert fast.reports[0].tuning["inputs"] == "given"
 
 
-@pytest.mark.parametrize(("whole", "winner"), [(1.0, "cut-outs"), (1.1, "cost model")])
+@pytest.mark.parametrize(("whole", "winner"), [(1.0, "input"), (1.1, "cost model")])
 def test_the_longer_search_leaves_the_default_only_for_a_faster_program(clock, monkeypatch, whole, winner):
     monkeypatch.setattr(Moves, "_variations", lambda _: {"cost model": Variation()})
     clock.cutout, clock.whole, clock.by_entrant = 0.5, 1.0, {"cost model": whole}

@@ -50,8 +50,8 @@ def _reads(made: Term) -> tuple[Term, ...]:
 
 def _filling(made: Term, *operands: _Filled) -> _Filled:
     ones = made.type.with_shape((1,) * made.type.rank)
-    if made.op == "Constant" and made.attrs[0].is_splat:
-        return _Filled(None, make("Constant", made.attrs[0]._replace(type=ones)))
+    if _number(made) is not None:
+        return _Filled(None, _splat_like(made, ones.shape))
     if _is_a_mask(made) and known(made).is_exact:
         (mask,) = compact([known(made).array])
         usual = bool(mask.mean() > 0.5)
@@ -87,7 +87,13 @@ def _viewed(made: Term, operand: _Filled, fill: Term) -> _Filled:
     inside = (
         None if operand.inside is None else operand.inside.transpose(order).reshape(shape_from(operand.inside.shape))
     )
-    return _Filled(inside, reshape(transpose(fill, order), shape_from(fill.type.shape)), operand.zeros)
+    shape = shape_from(fill.type.shape)
+    fill = reshape(transpose(fill, order), shape) if _number(fill) is None else _splat_like(fill, shape)
+    return _Filled(inside, fill, operand.zeros)
+
+
+def _splat_like(constant: Term, shape: Shape) -> Term:
+    return make("Constant", constant.attrs[0]._replace(type=constant.type.with_shape(shape)))
 
 
 def _number(fill: Term) -> object:

@@ -150,6 +150,12 @@ def affine(indices: Term, count: int) -> tuple[int, Shape, Shape]:
 
 
 @helper()
+def elements(x: Term) -> tuple[int, ...]:
+    """Those of an integer, in row-major order."""
+    return tuple(map(int, widened(exactly(x)).ravel()))
+
+
+@helper()
 def sources(indices: Term, count: int, most: int) -> Term:
     """For each of `count` places, the row-major positions of the indices that name it, in order and filled up with -1.
     No answer if that takes more than `most` elements."""

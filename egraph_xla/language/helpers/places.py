@@ -7,17 +7,27 @@ import numpy as np
 
 from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import DTYPES
-from egraph_xla.ir.types import Array, Shape
-from egraph_xla.language.helpers.builders import Labels, arrange, elementwise, flatten, reduce_, reshape, without_units
+from egraph_xla.ir.types import MOST_KNOWN_ELEMENTS, Array, Shape
+from egraph_xla.language.helpers.builders import (
+    Labels,
+    arrange,
+    elementwise,
+    flatten,
+    index,
+    reduce_,
+    reshape,
+    without_units,
+)
 from egraph_xla.language.helpers.contractions import contract
 from egraph_xla.language.helpers.known import constant, exactly, is_known, known
 from egraph_xla.language.helpers.registry import helper
 from egraph_xla.language.terms import Reject, Term, make
-from egraph_xla.ops import OPS
+from egraph_xla.ops import OPS, evaluate
 from egraph_xla.ops.values import clamped
 
 # An index for each axis of a value. They have one rank, and broadcast to the shape of what is wanted.
 Places = tuple[Array, ...]
+_SCATTERS = ("ScatterAdd", "Scatter", "ScatterBlocks")
 _MOST_OPS, _DEEPEST, _LARGEST_FOLDED = 600, 120, 1 << 12
 
 
@@ -54,18 +64,20 @@ class Picker:
             return constant(places[made.attrs[2]].astype(DTYPES[x.type.dtype].numpy))
         if (inner := _through_a_view(made, places, rank)) is not None:
             return self.pick(made.args[0], inner, rank, depth)
-        if max(x.type.size, math.prod(shape)) <= _LARGEST_FOLDED and places and is_known(x) and known(x).is_exact:
+        if max(x.type.size, math.prod(shape)) <= _LARGEST_FOLDED and places and _is_exactly_known(x):
             return constant(exactly(x)[places])
         if math.prod(shape) >= x.type.size or not made.op or not all(arg.type.size for arg in made.args):
             return None
         if OPS[made.op].elementwise:
             operands = [self.pick(arg, places, rank, depth) for arg in made.args]
-            common = np.broadcast_shapes(*(own.type.shape for own in operands))
-            found = elementwise((made.op, *made.attrs), *(spread(own, common) for own in operands))
+            found = elementwise((made.op, *made.attrs), *_alike(operands))
         elif made.op == "DotGeneral":
             *sides, result = einsum.parse(made.attrs[0])
             x, y = self._with_summed_axes(made.args, sides, dict(zip(result, places, strict=True)), rank, depth)
             found = _contracted(x, y, rank, made.attrs[1])
+        elif made.op in _SCATTERS and "Add" in (*made.attrs, made.op[-3:]) and _is_exactly_known(made.args[1]):
+            if not (found := self._scattered(made, places, rank, depth)):
+                return None
         elif made.op == "Reduce":
             own = tuple(range(made.args[0].type.rank))
             given = dict(zip(einsum.without(own, made.attrs[1]), places, strict=True))
@@ -75,6 +87,21 @@ class Picker:
             return None
         self.has_saved = True
         return found
+
+    def _scattered(self, scatter: Term, places: Places, rank: int, depth: int) -> Term | None:
+        """None if two updates meet at a wanted place."""
+        x, indices, updates = scatter.args
+
+        def added(values: Array) -> Array:
+            operands = np.zeros(x.type.shape, np.int32), exactly(indices), values.reshape(updates.type.shape)
+            return np.asarray(evaluate(scatter.op, operands, scatter.attrs)[places])
+
+        if x.type.size > MOST_KNOWN_ELEMENTS or (hits := added(np.ones(updates.type.size, np.int32))).max() > 1:
+            return None
+        sources = np.unravel_index(added(np.arange(updates.type.size, dtype=np.int32)), updates.type.shape)
+        is_hit = constant(_without_repeats(hits).astype(bool))
+        is_hit, old, new = _alike([is_hit, self.pick(x, places, rank, depth), self.pick(updates, sources, rank, depth)])
+        return elementwise("Select", is_hit, elementwise("Add", old, new), old)
 
     def _with_summed_axes(
         self, operands: Sequence[Term], sides: Sequence[Labels], given: dict[object, Array], rank: int, depth: int
@@ -93,6 +120,14 @@ class Picker:
         return found
 
 
+def _is_exactly_known(x: Term) -> bool:
+    return is_known(x) and known(x).is_exact
+
+
+def _alike(terms: Sequence[Term]) -> list[Term]:
+    return [spread(own, np.broadcast_shapes(*(other.type.shape for other in terms))) for own in terms]
+
+
 def _contracted(x: Term, y: Term, rank: int, precision: str) -> Term:
     shape = np.broadcast_shapes(x.type.shape[:rank], y.type.shape[:rank])
     sides = [without_units(own, tuple(range(own.type.rank))) for own in (x, y)]
@@ -100,11 +135,11 @@ def _contracted(x: Term, y: Term, rank: int, precision: str) -> Term:
     return reshape(contract(*sides[0], *sides[1], kept, precision), shape)
 
 
-def _without_repeats(index: Array) -> Array:
-    for axis in range(index.ndim):
-        if index.shape[axis] > 1 and (index == (first := index.take([0], axis))).all():
-            index = first
-    return np.asarray(index, np.int64)
+def _without_repeats(place: Array) -> Array:
+    for axis in range(place.ndim):
+        if place.shape[axis] > 1 and (place == (first := place.take([0], axis))).all():
+            place = first
+    return np.asarray(place, np.int64)
 
 
 def _through_a_view(made: Term, places: Places, rank: int) -> Places | None:
@@ -118,6 +153,11 @@ def _through_a_view(made: Term, places: Places, rank: int) -> Places | None:
         return tuple(start + own * step for own, start, _, step in zip(places, *made.attrs, strict=True))
     if made.op == "Reverse":
         return tuple(shape[axis] - 1 - own if axis in made.attrs[0] else own for axis, own in enumerate(places))
+    if made.op == "Gather" and _is_exactly_known(made.args[1]):
+        own, of_indices, result = einsum.parse(made.attrs[0])
+        given = dict(zip(result, places, strict=True))
+        read = zero + clamped(exactly(made.args[1])[tuple(given[label] for label in of_indices)], max(shape) - 1)
+        return tuple(given.get(label, np.minimum(read, size - 1)) for label, size in zip(own, shape, strict=True))
     if made.op == "Reshape":
         return _reshaped(places, made.type.shape, shape, zero)
     return None
@@ -130,8 +170,8 @@ def _reshaped(places: Places, shape: Shape, inner: Shape, zero: Array) -> Places
     for own in inner:
         group.append(own)
         while size < math.prod(group):
-            index, length = pending.pop(0)
-            flat, size = flat * length + index, size * length
+            place, length = pending.pop(0)
+            flat, size = flat * length + place, size * length
         if size == math.prod(group):
             found += np.unravel_index(flat, group)
             flat, size, group = zero, 1, []
@@ -149,7 +189,9 @@ def _gathered(x: Term, places: Places, shape: Shape) -> Term:
     own, result = tuple(range(x.type.rank)), tuple(range(len(shape)))
     indexed = tuple(axis for axis in own if not is_whole(axis))
     order, found = list(longer), x
-    if indexed:
+    if all(places[axis].size == 1 for axis in indexed):
+        found = index(x, indexed, tuple(places[axis].item() for axis in indexed))
+    else:
         flat = np.asarray(np.ravel_multi_index([places[at] for at in indexed], [x.type.shape[at] for at in indexed]))
         groups = [indexed if axis == indexed[0] else (axis,) for axis in own if axis not in indexed[1:]]
         spec = einsum.spec_of(groups, [-1], [-1 if group is indexed else group for group in groups])
@@ -173,11 +215,20 @@ def computed_at(x: Term, indices: Term, spec: str) -> Term:
     own, of_indices, result = einsum.parse(spec)
     sizes = dict(zip(own + of_indices, x.type.shape + indices.type.shape, strict=True))
     order = einsum.positions(einsum.among(result, of_indices), of_indices)
-    index = exactly(indices).transpose(order).reshape([sizes[at] if at in of_indices else 1 for at in result])
+    read = exactly(indices).transpose(order).reshape([sizes[at] if at in of_indices else 1 for at in result])
     places = [
-        along(result.index(at), sizes[at], len(result)) if at in result else clamped(index, sizes[at] - 1) for at in own
+        along(result.index(at), sizes[at], len(result)) if at in result else clamped(read, sizes[at] - 1) for at in own
     ]
     return _saving(x, places, tuple(sizes[at] for at in result))
+
+
+@helper()
+def computed_row(x: Term, axis: int, at: int) -> Term:
+    """`index` of one axis, taken as far back as it can be."""
+    shape = x.type.shape[:axis] + x.type.shape[axis + 1 :]
+    places = [along(own, size, len(shape)) for own, size in enumerate(shape)]
+    places.insert(axis, np.full((1,) * len(shape), at))
+    return spread(Picker().pick(x, places, len(shape)), shape)
 
 
 @helper()
