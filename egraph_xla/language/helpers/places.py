@@ -43,9 +43,11 @@ def spread(x: Term, shape: Shape) -> Term:
 class Picker:
     """Its terms have the rank of the places, and a size of 1 along each axis on which those do not depend."""
 
-    def __init__(self) -> None:
+    def __init__(self, growth: int = 1) -> None:
+        """An op is followed back while it computes less than `growth` times what it did."""
+        self._growth = growth
         self._done: dict[tuple[object, ...], Term] = {}
-        self.has_saved = False  # whether some op now computes less
+        self.has_saved = False  # whether some op was followed back
 
     def pick(self, x: Term, places: Sequence[Array], rank: int, depth: int = 0) -> Term:
         places = tuple(map(_without_repeats, places))
@@ -66,7 +68,7 @@ class Picker:
             return self.pick(made.args[0], inner, rank, depth)
         if max(x.type.size, math.prod(shape)) <= _LARGEST_FOLDED and places and _is_exactly_known(x):
             return constant(exactly(x)[places])
-        if math.prod(shape) >= x.type.size or not made.op or not all(arg.type.size for arg in made.args):
+        if math.prod(shape) >= self._growth * x.type.size or not made.op or not all(arg.type.size for arg in made.args):
             return None
         if OPS[made.op].elementwise:
             operands = [self.pick(arg, places, rank, depth) for arg in made.args]
@@ -202,16 +204,16 @@ def _gathered(x: Term, places: Places, shape: Shape) -> Term:
     return arrange(reshape(found, tuple(shape[axis] for axis in labels)), labels, result, shape)
 
 
-def _saving(x: Term, places: Sequence[Array], shape: Shape) -> Term:
-    found = (picker := Picker()).pick(x, places, len(shape))
+def _saving(x: Term, places: Sequence[Array], shape: Shape, growth: int = 1) -> Term:
+    found = (picker := Picker(growth)).pick(x, places, len(shape))
     if not picker.has_saved or x.type.size >> 31:
         raise Reject
     return spread(found, shape)
 
 
 @helper()
-def computed_at(x: Term, indices: Term, spec: str) -> Term:
-    """A `Gather` at known indices. No answer unless an op that gives `x` then does less."""
+def computed_at(x: Term, indices: Term, spec: str, growth: int) -> Term:
+    """A `Gather` at known indices. No answer unless an op that gives `x` then does under `growth` times its work."""
     own, of_indices, result = einsum.parse(spec)
     sizes = dict(zip(own + of_indices, x.type.shape + indices.type.shape, strict=True))
     order = einsum.positions(einsum.among(result, of_indices), of_indices)
@@ -219,7 +221,7 @@ def computed_at(x: Term, indices: Term, spec: str) -> Term:
     places = [
         along(result.index(at), sizes[at], len(result)) if at in result else clamped(read, sizes[at] - 1) for at in own
     ]
-    return _saving(x, places, tuple(sizes[at] for at in result))
+    return _saving(x, places, tuple(sizes[at] for at in result), growth)
 
 
 @helper()
