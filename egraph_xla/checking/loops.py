@@ -80,7 +80,7 @@ class _Writer:
             args = tuple(terms[arg] for arg in node.args)
             term = self._leaves[node.attrs[1]] if node.op == PARAMETER else Term(node.type, node.op, args, node.attrs)
             if node.op == "Final":
-                term, has_ended = _final(*args, open_trips)
+                term, has_ended = _final(open_trips, *args)
                 endings += [] if loops.open_loops(has_ended) else [has_ended]
             terms.append(_chosen(*args) if node.op == "Case" else term)
         if loops.open_loops(result := terms[graph.results[0]]):
@@ -107,7 +107,7 @@ def _chosen(index: Term, *branches: Term) -> Term:
     return found
 
 
-def _final(carry: Term, next: Term, loop: Term, open_trips: int) -> tuple[Term, Term]:
+def _final(open_trips: int, carry: Term, next: Term, loop: Term) -> tuple[Term, Term]:
     loop = loops.with_nexts(loop, (carry,), (next,))
     carries, steps = loops.carries(loop), (loops.test_of(loop), *loops.nexts(loop))
     inside = cone(steps, lambda own: not loops.is_invariant(own, loop))

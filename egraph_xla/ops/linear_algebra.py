@@ -175,7 +175,7 @@ class Eigenvalues(_InALibrary):
         return a.with_shape(a.shape[:-1])
 
     def value(self, a: Array) -> Array:
-        is_finite = np.isfinite(lower := np.tril(a)).all((-2, -1))[..., None]
+        is_finite = np.asarray(np.isfinite(lower := np.tril(a)).all((-2, -1)))[..., None]
         return np.where(is_finite, np.linalg.eigvalsh(np.where(is_finite[..., None], lower, 0).astype(float)), np.nan)
 
     def size_of_terms(self, operands: Sequence[Array], attrs: tuple[Any, ...]) -> Array:

@@ -34,7 +34,7 @@ class _Place(NamedTuple):
 
 
 def with_regions(terms: Graph, source: Graph) -> Graph:
-    """`source` is the graph that the terms were first read from. Raises ShapeError if a variable is outside its loop."""
+    """`source` is what the terms were read from. Raises ShapeError if a variable is outside its loop."""
     writer, place = _Writer(terms, source), _Place({}, ROOT)
     writer.write([*terms.roots, *(at for at, node in enumerate(terms.nodes) if node.op in STRUCTURAL)], place)
     return writer.out.finished(terms, place.values)

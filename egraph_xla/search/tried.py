@@ -23,7 +23,7 @@ _LEAST_SAVING = 0.02  # that the model must predict for a loop rule without `:tr
 
 
 def transforms_for(settings: Settings) -> list[Transform]:
-    """Those that the options leave on. In `extracted`, a rule with `:try` brings the rules of its file that lack that."""
+    """Those that the options leave on. In `extracted`, a rule with `:try` brings those of its file that lack it."""
     rules = sorted(_direct_rules(settings), key=lambda rule: rule.path.name)
     extracted = [rule for rule in rules if rule.ruleset == EXTRACTED and settings.measures]
     tried = [
@@ -70,7 +70,7 @@ class _LoopRule:
             targets=rule.targets,
             makes_room_for_rules=True,
             is_foreign=bool(rule.layer),
-            rule_report=lambda: self._terms and rule_report(rule, self._record, self._terms),
+            rule_report=lambda: rule_report(rule, self._record, self._terms) if self._terms else None,
         )
 
     def _apply(self, graph: Graph, context: Context) -> Graph | None:

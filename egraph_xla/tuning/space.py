@@ -178,7 +178,7 @@ class Space:
             source, numerics = self.task.graph, self.task.settings.numerics
             context = Context(self._prices, numerics, self.is_raced, source, Sites(self._sites, sites))
             step = apply_transform(transform, self._simple[id(graph)][1], context)
-            is_searched = step and transform.makes_room_for_rules
+            is_searched = step and transform.makes_room_for_rules and step.saving >= transform.least_saving / 2
             self._steps[key] = step._replace(graph=self._searched(step.graph)) if step and is_searched else step
         return self._steps[key]
 

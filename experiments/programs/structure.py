@@ -1,4 +1,4 @@
-"""Programs with structure that makes most of their work needless, two of each kind. Each gives a function and its arguments."""
+"""Programs whose structure makes most of their work needless, two of each kind, with their arguments."""
 
 from collections.abc import Callable
 from typing import Any

@@ -10,6 +10,7 @@ from egraph_xla.language.helpers import (  # noqa: F401
     contractions,
     factors,
     known,
+    lanes,
     lists,
     loops,
     ops,

@@ -1,6 +1,7 @@
 """Values that a known mask fills everywhere but in a band, or in blocks"""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -70,14 +71,12 @@ def _viewed(made: Term, operand: _Filled, fill: Term) -> _Filled:
         return operand
     before, after = made.args[0].type.shape, made.type.shape
     if made.op == "Reshape":
-        pairs = zip(*([axis for axis, n in enumerate(own) if n != 1] for own in (before, after)), strict=True)
+        old, new = ([axis for axis, size in enumerate(own) if size != 1] for own in (before, after))
+        sources = dict(zip(new, old, strict=True))
+    elif made.op == "Transpose":
+        sources = dict(enumerate(made.attrs[0]))
     else:
-        pairs = (
-            enumerate(made.attrs[0])
-            if made.op == "BroadcastInDim"
-            else zip(made.attrs[0], range(len(after)), strict=True)
-        )  # type: ignore[assignment]
-    sources = {new: old for old, new in pairs}
+        sources = {axis: own for own, axis in enumerate(made.attrs[0])}
     order = tuple(sources[axis] for axis in sorted(sources))
     order += einsum.without(tuple(range(len(before))), order)
 
@@ -120,7 +119,7 @@ def _combined(made: Term, operands: tuple[_Filled, ...], fills: list[Term]) -> _
     return _joined(operands, elementwise((made.op, *made.attrs), *(spread(own, shape) for own in fills)))
 
 
-def _joined(operands: "tuple[_Filled, ...] | list[_Filled]", fill: Term) -> _Filled:
+def _joined(operands: Sequence[_Filled], fill: Term) -> _Filled:
     masks = [own.inside for own in operands if own.inside is not None]
     inside = np.logical_or.reduce(np.broadcast_arrays(*masks)) if len(masks) > 1 else next(iter(masks), None)
     return _Filled(inside, fill, tuple(dict.fromkeys(zero for own in operands for zero in own.zeros)))
@@ -134,8 +133,8 @@ def band(x: Term, columns: int) -> tuple[int, Band]:
         raise Reject
     options = []
     for axis in (own for own in range(x.type.rank) if own != columns and inside.shape[own] > 1):
-        matrix = np.moveaxis(inside, (axis, columns), (0, 1)).reshape(inside.shape[axis], inside.shape[columns], -1)
-        matrix, (count, length) = matrix.any(-1), matrix.shape[:2]
+        count, length = inside.shape[axis], inside.shape[columns]
+        matrix = np.asarray(np.moveaxis(inside, (axis, columns), (0, 1)).reshape(count, length, -1).any(-1))
         is_used = matrix.any(1)
         firsts, ends = np.where(is_used, matrix.argmax(1), length), is_used * (length - matrix[:, ::-1].argmax(1))
         for rows in (own for own in range(1, count) if count % own == 0):
@@ -156,7 +155,7 @@ def band_width(band: Band) -> int:
 
 @helper()
 def fill_of(x: Term) -> tuple[Term, tuple[Term, ...]]:
-    """What `x` is outside its band, with axes of size 1 where that does not vary; and what must be 0 for this to hold."""
+    """What `x` is outside its band, with a size of 1 where that does not vary; and what must be 0 for that."""
     _, fill, zeros = _filled(x)
     if fill is None:
         raise Reject

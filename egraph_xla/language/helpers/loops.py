@@ -1,12 +1,11 @@
 """Loops"""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from egraph_xla.ir.dtypes import integer_range, is_integer
 from egraph_xla.language.analysis import Analysis
-from egraph_xla.language.helpers.builders import convert, reshape
 from egraph_xla.language.helpers.registry import helper
 from egraph_xla.language.terms import Reject, Term, cone, make, splat
 from egraph_xla.ops import OPS, ShapeError
@@ -180,65 +179,3 @@ def substitute(terms: Terms, variables: Terms, values: Terms) -> Terms:
     for term in cone(terms, lambda own: own not in new and not numbers.isdisjoint(open_loops(own))):
         new[term] = remade(term, (new.get(arg, arg) for arg in term.made.args))
     return tuple(new.get(term, term) for term in terms)
-
-
-def _shared(terms: Terms) -> set[Term]:
-    seen, shared = set[Term](), set[Term]()
-    for term in terms:
-        own = set(cone([term], lambda _: True))
-        seen, shared = seen | own, shared | (seen & own)
-    return shared
-
-
-@helper()
-def own_flops(terms: Terms) -> tuple[int, ...]:
-    """For each term, the operations that none of the others needs. Those within a loop count once for each trip."""
-
-    def flops(made: Term) -> int:
-        if made.op == "Final" and is_counted(loop := made.args[2]):
-            return trips(loop) * sum(flops(own.made) for own in body(with_nexts(loop, made.args[:1], made.args[1:2])))
-        return OPS[made.op].flops(made.type, *OPS[made.op].grouped(made.operand_types), *made.attrs) if made.op else 0
-
-    shared = _shared(terms)
-    return tuple(sum(flops(own.made) for own in cone([term], lambda x: x not in shared)) for term in terms)
-
-
-@helper()
-def lanes(terms: Terms, axis: int, at: Term) -> Terms:
-    """Each term at the place `at` of `axis`, which is dropped. What only one of them needs is computed only there."""
-    shared = _shared(terms)
-    done: dict[tuple[Term, int], Term] = {}
-
-    def lane(x: Term, axis: int) -> Term:
-        if (x, axis) not in done:
-            done[x, axis] = _lane(x, axis, at, lane if x not in shared or x.made.op == "BroadcastInDim" else None)
-        return done[x, axis]
-
-    return tuple(lane(term, axis) for term in terms)
-
-
-def _row_of_a_mapped_loop(made: Term, axis: int) -> Term | None:
-    """What each trip writes, if the loop does nothing but fill the places of `axis` in turn."""
-    if made.op != "Final" or not is_counted(loop := made.args[2]) or trips(loop) != made.type.shape[axis]:
-        return None
-    update = made.args[1].made
-    if (update.op, update.attrs) != ("DynamicUpdateSlice", (axis,)) or update.args[::2] != (made.args[0], trip(loop)):
-        return None
-    row = update.args[1]
-    is_alone = row.type.shape[axis] == 1 and not any(reads(row, own) for own in (made.args[0], *carries(loop)))
-    return row if is_alone else None
-
-
-def _lane(x: Term, axis: int, at: Term, inner: Callable[[Term, int], Term] | None) -> Term:
-    made, shape = x.made, x.type.shape[:axis] + x.type.shape[axis + 1 :]
-    if made.op == "Constant" and made.attrs[0].is_splat:
-        return make("Constant", made.attrs[0]._replace(type=x.type.with_shape(shape)))
-    if inner and (row := _row_of_a_mapped_loop(made, axis)):
-        count = trip(made.args[2])
-        return reshape(substitute((row,), (count,), (convert(at, count.type.dtype),))[0], shape)
-    rule, shapes = OPS[made.op].batching if made.args else None, [own.shape for own in made.operand_types]
-    if inner and rule and rule.fits(x.type.shape, shapes[0]):
-        if found := rule.unbatch(x.type.shape, shapes, made.attrs, axis):
-            args = (arg if own is None else inner(arg, own) for arg, own in zip(made.args, found.axes, strict=True))
-            return make(made.op, *args, *found.attrs)
-    return reshape(make("DynamicSlice", x, at, axis, 1), shape)

@@ -70,6 +70,7 @@ class Picker:
             return constant(exactly(x)[places])
         if math.prod(shape) >= self._growth * x.type.size or not made.op or not all(arg.type.size for arg in made.args):
             return None
+        found: Term | None
         if OPS[made.op].elementwise:
             operands = [self.pick(arg, places, rank, depth) for arg in made.args]
             found = elementwise((made.op, *made.attrs), *_alike(operands))
@@ -78,8 +79,7 @@ class Picker:
             x, y = self._with_summed_axes(made.args, sides, dict(zip(result, places, strict=True)), rank, depth)
             found = _contracted(x, y, rank, made.attrs[1])
         elif made.op in _SCATTERS and "Add" in (*made.attrs, made.op[-3:]) and _is_exactly_known(made.args[1]):
-            if not (found := self._scattered(made, places, rank, depth)):
-                return None
+            found = self._scattered(made, places, rank, depth)
         elif made.op == "Reduce":
             own = tuple(range(made.args[0].type.rank))
             given = dict(zip(einsum.without(own, made.attrs[1]), places, strict=True))
@@ -87,7 +87,7 @@ class Picker:
             found = reduce_(whole, made.attrs[0], tuple(range(rank, whole.type.rank)))
         else:
             return None
-        self.has_saved = True
+        self.has_saved |= bool(found)
         return found
 
     def _scattered(self, scatter: Term, places: Places, rank: int, depth: int) -> Term | None:
