@@ -12,6 +12,7 @@ from egraph_xla.options import MOMENTS, TARGET_OF_PLATFORM, TARGETS
 from egraph_xla.report import Report
 from egraph_xla.search.settings import Settings, make_settings
 from egraph_xla.system import cache
+from egraph_xla.system.pools import SEARCHERS
 
 Inputs = Callable[[], Sequence[Array] | None]  # copies of a call's arguments, made only if they are needed
 
@@ -32,6 +33,8 @@ class Optimizer:
         if when not in MOMENTS:
             raise ValueError(f"when must be one of {', '.join(MOMENTS)}, not {when!r}")
         settings = {own: make_settings(target=own, **options)._replace(has_kernels=True) for own in TARGETS}
+        if settings["cpu"].lock:  # starting the search's child is most of what a replay takes
+            SEARCHERS.warm_up()
         return Optimizer(settings, strict, "first-call" if settings["cpu"].lock else when)
 
     def under(self, outer: "Optimizer") -> "Optimizer":

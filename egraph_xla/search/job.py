@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from egraph_xla.costs.model import CostModel
 from egraph_xla.ir.graph import Graph
+from egraph_xla.language import library
 from egraph_xla.search.extraction.changes import patches_of
 from egraph_xla.search.extraction.extract import extract
 from egraph_xla.search.extraction.problem import Preferences
@@ -33,6 +34,11 @@ class _Saturated(NamedTuple):
 
 
 _kept_for_variations: list[_Saturated] = []
+
+
+def prepare() -> None:
+    """A worker does this while its first program is being read."""
+    library.all_rules()
 
 
 def search(

@@ -241,8 +241,8 @@ def serve(preload: str, parent: int) -> None:
     channel.write(_READY)
     channel.flush()
     collect_seldom()
-    if preload:
-        import_module(preload)
+    if preload and (prepare := getattr(import_module(preload), "prepare", None)):
+        prepare()
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         function, args = pickle.load(sys.stdin.buffer)
         module, name = function.split(":")
