@@ -70,13 +70,17 @@ optimize = functools.partial(egraph_xla.optimize, tune=False)
 jit = functools.partial(egraph_xla.jit, tune=False)
 
 
+def op_by_op(function, *args):
+    with jax.disable_jit(), jax.default_device(jax.devices("cpu")[0]):
+        return function(*jax.tree.map(jax.numpy.asarray, args))
+
+
 def optimized(function, *args, tolerance=1e-4, tune=False, **options):
     """The result of optimizing `function`, after checking its values against op-by-op execution."""
     lowered = lower(function, *args)
     result = egraph_xla.optimize(lowered, strict=True, tune=tune, **options)
     assert result.report.warnings == []
-    with jax.disable_jit(), jax.default_device(jax.devices("cpu")[0]):
-        expected = function(*jax.tree.map(jax.numpy.asarray, args))
+    expected = op_by_op(function, *args)
     assert_close(run(result.stablehlo, *xla.constants_of(lowered), *jax.tree.leaves(args)), expected, tolerance)
     return result
 

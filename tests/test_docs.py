@@ -22,7 +22,7 @@ def no_device(monkeypatch):
     monkeypatch.setattr(tuner, "describe", describe)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/numerics.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/numerics.md", "docs/locking.md"])
 def test_python_examples(page, tmp_path, monkeypatch, no_device):
     monkeypatch.chdir(tmp_path)
     blocks, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S), {}

@@ -104,9 +104,9 @@ def behind(nodes: Sequence[Node], index: int, ops: Collection[str]) -> int:
 class GraphBuilder:
     """Collects nodes, sharing equal ones."""
 
-    def __init__(self) -> None:
-        self.nodes: list[Node] = []
-        self._known: dict[tuple[Any, ...], int] = {}
+    def __init__(self, nodes: Iterable[Node] = ()) -> None:
+        self.nodes = list(nodes)
+        self._known: dict[tuple[Any, ...], int] = {node[:4]: at for at, node in enumerate(self.nodes)}
 
     def add(self, node: Node) -> int:
         index = self._known.setdefault(node[:4], len(self.nodes))

@@ -163,7 +163,7 @@ class _Module:
             return 0
         watcher.has_acted = True
         results = self._program.entry.attributes["function_type"].value.results
-        return quick.quick_calls(sum(tensor_type(own).nbytes for own in results))
+        return quick.quick_calls(argument_bytes(self._program) + sum(tensor_type(own).nbytes for own in results))
 
     def _is_copied(self) -> bool:
         """Whether a call's arguments serve its timing. A program on several devices gets none."""

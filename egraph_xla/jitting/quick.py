@@ -17,9 +17,9 @@ _QUICK_BYTES = 32 << 20  # that a program draws in all before the full compile w
 _BYTES_OF_A_CALL = 256 << 10  # as which its own cost counts, on JAX's slow path
 
 
-def quick_calls(result_bytes: int) -> int:
-    """How many calls a draw of this size makes before it is compiled in full."""
-    return _QUICK_BYTES // (result_bytes + _BYTES_OF_A_CALL)
+def quick_calls(size: int) -> int:
+    """How many calls a draw that reads and gives so many bytes makes before it is compiled in full."""
+    return _QUICK_BYTES // (size + _BYTES_OF_A_CALL)
 
 
 class QuickProgram:

@@ -9,6 +9,7 @@ from egraph_xla.locking.entries import Entry, Subject
 from egraph_xla.locking.files import add_entry, read_lock
 from egraph_xla.locking.subjects import digest_of, why_missing
 from egraph_xla.search.outcome import CUT_SHORT
+from egraph_xla.system.worker import WorkerFailure
 from egraph_xla.tuning.replay import replayed
 from egraph_xla.tuning.reporting import result_of
 from egraph_xla.tuning.space import Space
@@ -30,13 +31,13 @@ def entry_of(task: TuningTask, subject: Subject, result: TuningResult) -> Entry:
 
 
 def replay(task: TuningTask, entry: Entry) -> TuningResult:
-    """Runs nothing. Raises Stale."""
+    """Runs nothing. Raises Stale, or WorkerFailure if the search met a limit."""
     settings = task.settings._replace(measures=entry.was_timed)
     space = Space(replace(task, settings=settings, may_communicate=entry.record.may_communicate))
     config, missing = replayed(space, entry.record)
     result = result_of(space, config, entry.record.is_input)
     if (reason := result.outcome.stop_reason) in CUT_SHORT:
-        raise Stale(f"the search for its changes ended early ({reason})")
+        raise WorkerFailure(reason)
     if entry.result and missing:
         raise Stale(f"`{missing[0].name}` at {missing[0].source} no longer applies; it did with {entry.versions}")
     if entry.result and entry.result != digest_of(result.outcome.graph):
@@ -52,6 +53,10 @@ def pinned(task: TuningTask, path: Path, subject: Subject, decide: Callable[[], 
         cause = why_missing(subject, entries) if path.exists() else "its entry is missing: there is no such file"
     except Stale as stale:
         cause = f"its entry is stale: {stale}"
+    except WorkerFailure as failure:
+        if task.settings.is_frozen:  # a fallback would give other bits
+            raise LockError(f"{path}: {subject.function}: its entry could not be replayed: {failure}") from None
+        raise
     if task.settings.is_frozen:
         advice = "Run once without `frozen` to add it."
         raise LockError(f"{path}: {subject.function}({subject.arguments}): {cause}. {advice}")
@@ -60,7 +65,7 @@ def pinned(task: TuningTask, path: Path, subject: Subject, decide: Callable[[], 
     entry = entry_of(task, subject, result)
     try:
         replay(task, entry)
-    except Stale as stale:
+    except (Stale, WorkerFailure) as stale:
         warnings.append(f"it is locked as written, since no later run could repeat its changes: {stale}")
         entry, result = entry.as_written(), replay(task, entry.as_written())
     if (kept := add_entry(path, entry, old)) is not entry:

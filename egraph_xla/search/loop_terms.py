@@ -1,7 +1,5 @@
 """A graph with its loops and branches as the terms that rules match. `regions.py` has the way back."""
 
-from functools import lru_cache
-
 from egraph_xla.ir.graph import CAPTURE, CASE, OPAQUE, PARAMETER, RESULT, ROOT, Graph, Node
 from egraph_xla.ir.types import UNMODELLED
 from egraph_xla.search.patches import Overlay
@@ -9,10 +7,9 @@ from egraph_xla.transforms.editor import Editor
 from egraph_xla.transforms.loops import Loop, is_plain_loop, loop_of
 
 
-@lru_cache(maxsize=4)
 def with_loop_terms(graph: Graph) -> Graph:
     """A loop or a case stays opaque if it has an effect, or holds an op that is not modelled."""
-    return _Reader(graph).read()
+    return _Reader(graph, owners).read() if (owners := _readable(graph)) else graph
 
 
 def _readable(graph: Graph) -> dict[int, int]:
@@ -39,11 +36,10 @@ def _readable(graph: Graph) -> dict[int, int]:
 
 
 class _Reader:
-    def __init__(self, graph: Graph) -> None:
-        self._graph, self._owners, self._out = graph, _readable(graph), Editor(graph.scopes)
+    def __init__(self, graph: Graph, owners: dict[int, int]) -> None:
+        self._graph, self._owners, self._out = graph, owners, Editor(graph.scopes)
         self._moved: dict[int, int] = {}
-        source = Editor(graph.scopes)
-        assert [source.add(node) for node in graph.nodes] == list(range(len(graph.nodes)))
+        source = Editor(graph.scopes, graph)
         ops = {index: graph.nodes[index] for index in self._owners.values()}
         self._loops = {at: loop_of(source, own, own.args, ()) for at, own in ops.items() if own.attrs[1].name != CASE}
         self._ops = set(ops)

@@ -51,8 +51,9 @@ class _Writer:
             self._open.append(own - {self._number(node)} if node.op == "Final" else own)
 
     def _number(self, final: Node) -> int:
-        if (loop := self._nodes[final.args[2]]).op != "Loop" or self._nodes[final.args[0]].op != "Carry":
-            raise ShapeError("a `Final` takes a `Carry`, its next value and a `Loop`")
+        carry, loop = (self._nodes[arg] for arg in final.args[::2])
+        if (carry.op, loop.op) != ("Carry", "Loop") or carry.attrs[0][0] != loop.attrs[0]:
+            raise ShapeError("a `Final` takes a `Carry`, its next value and its `Loop`")
         return int(loop.attrs[0])
 
     def write(self, roots: Iterable[int], place: _Place) -> list[int]:

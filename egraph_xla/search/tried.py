@@ -1,8 +1,8 @@
 """The rules of the rulesets `extracted` and `loops`, as transforms of the program that the search has left."""
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 
 from egraph_xla.ir.graph import Graph, Node
 from egraph_xla.language import library
@@ -38,7 +38,8 @@ def transforms_for(settings: Settings) -> list[Transform]:
         for rule in extracted
         if rule.is_tried
     ]
-    on_loops = [_LoopRule(rule).transform(settings) for rule in rules if rule.ruleset == LOOPS]
+    as_terms = lru_cache(maxsize=1)(with_loop_terms)
+    on_loops = [_LoopRule(rule, as_terms).transform(settings) for rule in rules if rule.ruleset == LOOPS]
     selected = catalogue.selected(settings.disable, settings.enable, on_loops, tried)
     return [own for own in selected if settings.target in own.targets and (settings.has_kernels or not own.is_native)]
 
@@ -55,8 +56,8 @@ def _direct_rules(settings: Settings) -> list[Rule]:
 
 
 class _LoopRule:
-    def __init__(self, rule: Rule) -> None:
-        self._rule, self._record = rule, RuleRecord()
+    def __init__(self, rule: Rule, as_terms: Callable[[Graph], Graph]) -> None:
+        self._rule, self._as_terms, self._record = rule, as_terms, RuleRecord()
         self._terms: Graph | None = None  # that it saw last
 
     def transform(self, settings: Settings) -> Transform:
@@ -69,6 +70,7 @@ class _LoopRule:
             -math.inf if rule.is_tried else _LEAST_SAVING,
             targets=rule.targets,
             makes_room_for_rules=True,
+            starts_as_written=rule.is_tried,
             is_foreign=bool(rule.layer),
             rule_report=lambda: rule_report(rule, self._record, self._terms) if self._terms else None,
         )
@@ -76,7 +78,7 @@ class _LoopRule:
     def _apply(self, graph: Graph, context: Context) -> Graph | None:
         if any(scope.partitioned for scope in graph.scopes):
             return None
-        self._terms, self._record = terms, record = with_loop_terms(graph), RuleRecord()
+        self._terms, self._record = terms, record = self._as_terms(graph), RuleRecord()
         if op_of(self._rule.atoms[0]) not in {*VIEWS, *(node.op for node in terms.nodes)}:
             return None
         found = rewrite(terms, [self._rule], True, lambda _, node: context.sites.admit(node.origin), record)

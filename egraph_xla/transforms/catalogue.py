@@ -26,7 +26,7 @@ BEFORE_LOOP_RULES = (
     fission.BEFORE_LOOP,
     fission.AFTER_LOOP,
 )
-# Here come the rules of the ruleset `loops`.
+# Here come the built-in rules of the ruleset `loops`.
 BEFORE_RULES = (
     tiling.PAIRS_IN_BLOCKS,
     tiling.SUM_IN_BLOCKS,
@@ -59,4 +59,6 @@ def selected(
         [own for own in transforms if is_named(own, enable) or not is_named(own, disable)]
         for transforms in (BEFORE_LOOP_RULES, BEFORE_RULES, AFTER_RULES)
     )
-    return [*first, *on_loops, *middle, *extracted, *last]
+    # A user's rules see each loop as it was written.
+    on_whole_loops = sorted([*first, *on_loops], key=lambda own: not own.is_foreign)
+    return [*on_whole_loops, *middle, *extracted, *last]

@@ -16,11 +16,11 @@ _LARGEST_FOLDED = 64  # elements
 class Editor:
     """Nodes are only ever added. What nothing needs is dropped at the end."""
 
-    def __init__(self, scopes: Sequence[Scope]) -> None:
-        self._builder = GraphBuilder()
+    def __init__(self, scopes: Sequence[Scope], start: Graph | None = None) -> None:
+        self._builder = GraphBuilder(start.nodes if start else ())
         self.nodes = self._builder.nodes
         self.scopes = list(scopes)
-        self.scope_of: list[int] = []
+        self.scope_of = start.node_scopes() if start else []
         self.origin = NO_ORIGIN  # of the nodes that `make` adds
 
     def add(self, node: Node) -> int:

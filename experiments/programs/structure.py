@@ -40,6 +40,34 @@ def mapped_divergence() -> Case:
     return vmap(divergence, (0, None, None)), normal((256, 64), (64, 128), (128, 64))
 
 
+@case
+def block_diagonal_product() -> Case:
+    return lambda x, *blocks: jax.scipy.linalg.block_diag(*blocks) @ x, normal((720, 200), *[(90, 90)] * 8)
+
+
+@case
+def mapped_saddle_point_product() -> Case:
+    def product(a: Any, b: Any, x: Any) -> Any:
+        return x @ jnp.block([[a, b.T], [b, jnp.zeros((300, 300))]])
+
+    return vmap(product), normal((8, 60, 60), (8, 300, 60), (8, 100, 360))
+
+
+def _experts(x: Any, w: Any, sizes: Any) -> Any:
+    return jax.nn.gelu(lax.ragged_dot(x, w, sizes))
+
+
+@case
+def ragged_experts() -> Case:
+    return _experts, (*normal((1000, 128), (8, 128, 256)), _random.multinomial(1000, [1 / 8] * 8).astype("i4"))
+
+
+@case
+def ragged_experts_gradient() -> Case:
+    sizes = _random.multinomial(768, [1 / 6] * 6).astype("i4")
+    return jax.grad(lambda *args: _experts(*args).sum(), (0, 1)), (*normal((768, 96), (6, 96, 192)), sizes)
+
+
 def _attention(mask: Any, q: Any, k: Any, v: Any) -> Any:
     return jax.nn.softmax(jnp.where(mask, jnp.einsum("hqd,hkd->hqk", q, k) / 8, -jnp.inf)) @ v
 

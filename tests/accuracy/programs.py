@@ -217,6 +217,16 @@ STRUCTURED = {
     "short complex product": (lambda a, b: (lax.complex(a[:9], b[:9]) * lax.complex(b[:9], a[:9])).imag, "P P"),
     "part of a negation": (lambda a, b: (-lax.complex(a, b)).imag, "P P"),
     "phases": (lambda a, b: jnp.exp(lax.complex(a, b)).imag, "P P"),
+    "windows": (
+        lambda x, v: jax.nn.softmax(jnp.where(abs(np.r_[:256] - np.c_[:256]) < 9, x, -1e30)) @ v,
+        "256,256 256,4",
+    ),
+    "blocks": (lambda a, b, x: jax.scipy.linalg.block_diag(a, b) @ x, "40,40 40,40 80,8"),
+    "filter": (lambda x, k: jnp.fft.ifft(jnp.fft.fft(x) * jnp.fft.fft(k)).real, "M,64 64"),
+    "low frequencies": (lambda x: jnp.fft.fft(x)[:, :9].real, "M,64"),
+    "small spectra": (lambda a: jnp.linalg.eigvalsh(dominant(a)), "M,3,3"),
+    "gradient of a row": (lambda x, y: x + jax.grad(lambda x: (x[y.argmax()] * y).sum())(x), "M,8 8"),
+    "gradient of a block": (lambda x, y: x + jax.grad(lambda x: (x[y.argmax(), y.argmin()] * y).sum())(x), "M,8,8 8"),
     "angles": (lambda x, y: (jnp.sin(x), jnp.cos(x), jnp.arctan2(x, y), jnp.arccos(x / 9), jnp.arcsin(x / 9)), "P P"),
     # A rule that shares nodes with an earlier one can only be forced alone.
     "cosine": (jnp.cos, "P"),

@@ -86,3 +86,8 @@ def test_a_line_is_kept_from_transforms_and_kernels_too(tmp_path):
         fast = jit(function, disable=disable)
         np.testing.assert_array_equal(fast(x), jax.jit(function)(x))
         assert ("native" in used_rules(*fast.reports)) == (not disable)
+
+
+def test_a_rule_without_a_name_still_goes_by_its_line(tmp_path):
+    rules = write_rule(tmp_path, "(rewrite (Cbrt x) x)")
+    np.testing.assert_allclose(jit(jnp.cbrt, rules=rules, disable="mine.egg:1")(X), np.cbrt(X), 1e-5)

@@ -7,6 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from jax import lax
 import egraph_xla
 from egraph_xla import LockError
 from egraph_xla.locking.files import add_entry, read_lock, write_lock
+from egraph_xla.system.worker import WorkerFailure
 from tests.support import CHAIN, assert_close, chain, command, jit, lower, normal, optimize, used_rules
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -85,6 +87,9 @@ def test_frozen_names_the_function_and_the_cause_and_writes_nothing(lock):
     for args, options, cause in ((CHAIN, {}, "other arguments"), (LARGE, {"numerics": "fast"}, 'options .*"fast"')):
         with pytest.raises(LockError, match=rf"chain\(.*{cause}"):
             jit(partial(chain), lock=lock, frozen=True, **options)(*args)
+    too_slow = mock.patch("egraph_xla.tuning.task.run_search", side_effect=WorkerFailure("time limit"))
+    with pytest.raises(LockError, match="could not be replayed: time limit"), too_slow:
+        jit(partial(chain), lock=lock, frozen=True)(*LARGE)
     assert lock.read_bytes() == text
     with pytest.raises(ValueError, match="frozen needs a lock"):
         jit(chain, frozen=True)

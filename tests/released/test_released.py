@@ -12,8 +12,9 @@ import egraph_xla
 from egraph_xla.benchmarks.reading import read_records
 from egraph_xla.costs.constants import read_constants
 from egraph_xla.search.settings import make_settings
+from egraph_xla.testing import assert_optimized
 from tests.released.surface import surface
-from tests.support import CHAIN, ROOT, chain, lower, normal, optimized, used_rules
+from tests.support import CHAIN, ROOT, chain, lower, normal
 
 pytestmark = pytest.mark.parametrize(
     "release", [path.parent for path in Path(__file__).parent.glob("*/surface.json")], ids=lambda path: path.name
@@ -54,8 +55,9 @@ def test_its_rule_file_still_rewrites(release, encoding, tmp_path):
         return jnp.cbrt(x).max(2), jnp.floor(jnp.ceil(y))
 
     rules = recoded(release / "rules.egg", encoding, tmp_path)
-    report = optimized(function, normal(64, 1, 512), normal(9), rules=rules).report
-    assert {"root-after-extremum", "floor-of-whole"} <= used_rules(report)
+    assert_optimized(
+        function, normal(64, 1, 512), normal(9), rules=rules, fired=["root-after-extremum", "floor-of-whole"]
+    )
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)

@@ -35,12 +35,13 @@ def test_reference_in_the_guide_is_current():
     assert guide.endswith(reference()), "run `make docs`"
 
 
-def test_worked_example_of_the_guide(tmp_path, monkeypatch):
+def test_worked_examples_of_the_guide(tmp_path, monkeypatch):
     guide = (ROOT / "rules/README.md").read_text()
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my_rules/exact").mkdir(parents=True)
-    (tmp_path / "my_rules/exact/monotone.egg").write_text(re.findall(r"```lisp\n(.*?)```", guide, re.S)[0])
-    checks = egraph_xla.rule_checks("my_rules")
-    assert [check.problems() for check in checks] == [[]]
+    for name, text in re.findall(r"`(my_rules/\S+\.egg)`:\n\n```lisp\n(.*?)```", guide, re.S):
+        (tmp_path / name).write_text(text)
+    assert [check.problems() for check in egraph_xla.rule_checks("my_rules")] == [[], []]
+    names = {}
     for block in re.findall(r"```python\n(.*?)```", guide, re.S):
-        exec(block, {})
+        exec(block, names)

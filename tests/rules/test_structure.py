@@ -7,7 +7,8 @@ import pytest
 from jax import lax
 
 from egraph_xla.mlir import xla
-from tests.support import lower, optimized, run, used_rules
+from egraph_xla.testing import assert_optimized
+from tests.support import lower, op_by_op, optimized, run
 
 RANDOM = np.random.default_rng(0)
 NHWC = "NHWC", "HWIO", "NHWC"
@@ -111,7 +112,7 @@ FAST = {
 def test_the_cheap_form_is_found(name):
     function, args, rule = (CASES | FAST)[name]
     options = {"numerics": "fast" if name in FAST else "standard", "disable": RIVALS.get(rule, ())}
-    assert rule in used_rules(optimized(function, *args, **options).report)
+    assert_optimized(function, *args, fired=rule, expected=op_by_op(function, *args), tolerance=1e-4, **options)
 
 
 STARTS = integers(-3, 12, (6, 2))

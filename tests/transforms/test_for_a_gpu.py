@@ -10,7 +10,7 @@ from tests.support import normal, ops, run
 from tests.transforms.forcing import checked, transformed
 from tests.transforms.programs import check_random_program
 
-UNROLL, TESTS, SCAN = "unroll-loops", "test-less-often", "scan-in-parallel"
+UNROLL, BLOCKS, TESTS, SCAN = "unroll-loops", "collect-rows-as-blocks", "test-less-often", "scan-in-parallel"
 
 
 def made(function, *args, name, **options):
@@ -22,12 +22,12 @@ def test_an_unrolled_loop_writes_its_rows_as_blocks(trips, reverse):
     def function(h, xs):
         return lax.scan(lambda h, x: (h := jnp.sin(h + x), 2 * h), h, xs, reverse=reverse)
 
-    found = made(function, normal(3), normal(trips, 3), name=UNROLL)
-    assert found.made == {UNROLL}
+    found = checked(function, normal(3), normal(trips, 3), names=[UNROLL, BLOCKS], target="gpu")
+    assert found.made == {UNROLL, BLOCKS}
     assert ops(found.text)["dynamic_update_slice"] <= 2 < ops(found.text)["sine"]
 
 
-def test_the_steps_before_an_unrolled_loop_keep_their_unread_ops():
+def test_the_steps_after_an_unrolled_loop_keep_their_library_calls():
     def function(a):
         return lax.scan(lambda a, _: (jnp.cos(a) + jnp.linalg.eigvalsh(a + a.T) / 8, None), a, length=17)[0]
 

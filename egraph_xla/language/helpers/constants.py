@@ -92,6 +92,12 @@ def is_identity_matrix(literal: Literal) -> bool:
 
 
 @helper()
+def is_zeros(x: Term) -> bool:
+    """Whether `x` is a splat of 0."""
+    return x.made.op == "Constant" and x.made.attrs[0].is_splat and x.made.attrs[0].first == 0
+
+
+@helper()
 def is_finite_number(value: Number) -> bool:
     """Whether a number is real and neither infinite nor NaN."""
     return not isinstance(value, complex) and -math.inf < value < math.inf
