@@ -115,3 +115,11 @@ def test_without_z3_it_says_what_to_install(monkeypatch, capsys):
     monkeypatch.setattr(proofs, "find_spec", lambda _: None)
     assert main(["rules", "prove"]) == 1
     assert "pip install z3-solver" in capsys.readouterr().err
+
+
+def test_a_rule_that_runs_out_of_time_is_tested_only_and_is_tried_again(tmp_path, capsys):
+    path = write_rule(tmp_path, '(rewrite (Not (Not x)) x :name "twice")')
+    assert main(["rules", "prove", str(path), "--time-limit", "0.001"]) == 0
+    assert "twice: tested only: there was no answer within 0.001 s" in capsys.readouterr().out
+    (file,) = map(library.compile_file, library.read_texts([path]))
+    assert statuses.known_status(file.rules[0], file) is None
