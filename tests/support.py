@@ -75,12 +75,19 @@ def op_by_op(function, *args):
         return function(*jax.tree.map(jax.numpy.asarray, args))
 
 
+def as_written(function, *args):
+    """Without XLA's algebra or LLVM's passes. One such compile is several times quicker than one for each op."""
+    options = {"xla_disable_hlo_passes": "algsimp", "xla_backend_optimization_level": 0}
+    with jax.default_device(jax.devices("cpu")[0]):
+        return jax.jit(function, compiler_options=options)(*args)
+
+
 def optimized(function, *args, tolerance=1e-4, tune=False, **options):
-    """The result of optimizing `function`, after checking its values against op-by-op execution."""
+    """The result of optimizing `function`, after checking its values against the function as written."""
     lowered = lower(function, *args)
     result = egraph_xla.optimize(lowered, strict=True, tune=tune, **options)
     assert result.report.warnings == []
-    expected = op_by_op(function, *args)
+    expected = as_written(function, *args)
     assert_close(run(result.stablehlo, *xla.constants_of(lowered), *jax.tree.leaves(args)), expected, tolerance)
     return result
 
