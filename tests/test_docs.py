@@ -47,5 +47,6 @@ def test_commands(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("library", ["Flax", "Equinox"])
 def test_recipes_of_light_libraries(library):
     pytest.importorskip({"Flax": "flax.nnx", "Equinox": "equinox"}[library], exc_type=ImportError)
-    plain, ours = (run_recipe(recipes()[library], optimized).result for optimized in (False, True))
+    untimed = recipes()[library].replace("install(", "install(tune=False, ")
+    plain, ours = (run_recipe(untimed, optimized).result for optimized in (False, True))
     assert ours == pytest.approx(plain, rel=1e-4)

@@ -25,10 +25,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _selected(arguments: argparse.Namespace) -> tuple[Settings, list[Rule]]:
-    """The rules of every target."""
+    """The rules of every target. Each keeps its check, without which it would not keep its own tier's promise."""
     settings = make_settings(arguments.numerics, "cpu", arguments.paths, arguments.disable, arguments.enable)
     named = settings.disable, settings.enable, catalogue.NAMES
-    return settings, library.select(settings.numerics, settings.rule_texts, *named)
+    return settings, library.select(settings.numerics, settings.rule_texts, *named, keeps_checks=True)
 
 
 def _list(arguments: argparse.Namespace) -> int:

@@ -141,14 +141,16 @@ def select(
     others: Sequence[str] = (),
     least_prior: float = 0.0,
     target: str | None = None,
+    keeps_checks: bool = False,
 ) -> list[Rule]:
     """The rules of a tier, less those disabled, too likely to lose or for another target. `enable` wins over all that.
 
-    `others` are the names of what else can be disabled. In `fast`, rules lose their checks.
+    `others` are the names of what else can be disabled. In `fast`, rules lose their checks, unless it `keeps_checks`.
     """
     rules = all_rules(extra)
     off, on = _named(rules, disable, others), _named(rules, enable, others)
     fitting = {rule for rule in rules if is_in_tier(rule.tier, numerics) and rule.prior >= least_prior}
     fitting = {rule for rule in fitting if target in (None, *rule.targets)}
     chosen = [rule for rule in rules if rule in on or (rule in fitting and rule not in off)]
-    return [replace(rule, check=None) if rule.check and numerics == "fast" else rule for rule in chosen]
+    drops_checks = numerics == "fast" and not keeps_checks
+    return [replace(rule, check=None) if rule.check and drops_checks else rule for rule in chosen]

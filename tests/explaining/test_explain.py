@@ -59,7 +59,7 @@ def layers(a, b, v, points):
     regrouped = a @ b @ v
     product = b @ a
     distances = ((points[:, None] - points) ** 2).sum(-1)
-    factor = lax.linalg.eigh(a, symmetrize_input=False)[1]
+    factor = lax.linalg.eigh(a, symmetrize_input=False)[0]
     looped = lax.fori_loop(0, 500, lambda _, x: jnp.tanh(a @ x), v)
     return regrouped, product, distances, factor, looped
 

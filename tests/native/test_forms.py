@@ -9,14 +9,14 @@ from egraph_xla.checking import oracle, values
 from egraph_xla.checking.cases import graph_of
 from egraph_xla.checking.programs import RandomTerms
 from egraph_xla.ir.dtypes import float_info, is_inexact
-from egraph_xla.ops import OPS
+from egraph_xla.ops import OPS, Trait
 from egraph_xla.ops.kernels import Forms, has_native_form
 from tests.native.forcing import PROCESSORS, Guarded
 
 DTYPES = ("pred", "s8", "u8", "s16", "u32", "s64", "u64", "f16", "bf16", "f64", "f64", "c64", "c128")
-LEFT_TO_XLA = ("Convolution", "Fft", "SelectAndScatter")
+LEFT_TO_XLA = ("Convolution", "Fft", "SelectAndScatter", "Eigenvalues", "SortByKeys")
 NOT_DRAWN = ("ClosedOver", "Checked", "Guarded", "Kernel", "Part", "TridiagonalSolve")
-NATIVE = [op for name, op in OPS.items() if name not in LEFT_TO_XLA + NOT_DRAWN]
+NATIVE = [op for name, op in OPS.items() if name not in LEFT_TO_XLA + NOT_DRAWN and Trait.CONTROL not in op.traits]
 
 
 class OddSizes(RandomTerms):

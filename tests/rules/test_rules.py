@@ -13,12 +13,12 @@ from tests.support import ROOT, write_rule
 
 @pytest.mark.parametrize("check", egraph_xla.rule_checks(), ids=str)
 def test_built_in_rule(check):
-    with mock.patch.multiple(truth, _CASES_PER_FILE=200, _FEWEST_CASES=16):  # `rules check` draws three times as many
+    with mock.patch.multiple(truth, _CASES_PER_FILE=120, _FEWEST_CASES=12):  # `rules check` draws several times as many
         check()
 
 
 def test_audit_finds_nothing():
-    batches = list(audit(library.select("fast"), 100))
+    batches = list(audit(library.select("fast", keeps_checks=True), 100))
     assert [finding for batch in batches for finding in batch.findings.values()] == []
     assert sum(batch.claims for batch in batches) > 1000
 

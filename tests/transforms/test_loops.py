@@ -163,8 +163,9 @@ def test_random_bits_are_identical(partitionable):
         each = jax.vmap(lambda at: jax.random.bits(jax.random.fold_in(key, at), (), np.uint8))(jnp.arange(33))
         return each, jax.random.uniform(key, (7, 9)), lax.scan(step, key, length=6)[1]
 
+    names = set(NAMES) - {"write-out-short-loop"}  # forced, it would take the scan too
     with jax.threefry_partitionable(partitionable), small_stakes():
-        found = checked(function, np.array([7, 2**32 - 1], np.uint32), names=NAMES, tolerance=0)
+        found = checked(function, np.array([7, 2**32 - 1], np.uint32), names=names, tolerance=0)
     assert "unroll-hash-rounds" in found.made
     assert ops(found.text)["while"] == 1
 
