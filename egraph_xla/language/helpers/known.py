@@ -42,6 +42,10 @@ def is_known(x: Term) -> bool:
     return _is_known(x, _DEPTH)
 
 
+def is_exactly_known(x: Term) -> bool:
+    return is_known(x) and known(x).is_exact
+
+
 def known(x: Term) -> Known:
     if not is_known(x):
         raise Reject
@@ -116,7 +120,7 @@ def bounds(x: Term) -> tuple[int, int]:
     """The least and the greatest value that an integer or a pred can have, known or not."""
     made = x.made
     low, high = integer_range(x.type.dtype)
-    if is_known(x) and known(x).is_exact:
+    if is_exactly_known(x):
         array = widened(compact([exactly(x)])[0])
         return int(array.min()), int(array.max())
     if made.op and (Trait.PICKS in OPS[made.op].traits or made.op in ("Convert", "Add", "Subtract")):

@@ -112,14 +112,14 @@ def counter(x: Term, loop: Term) -> tuple[int, int]:
     for term in cone([x], lambda own: own is not count):
         if not is_integer(term.type.dtype) or term.type.shape:
             raise Reject
-        first, step = lines[term] = _line(term.made, [lines.get(arg, (0, 1)) for arg in term.made.args], last)
+        first, step = lines[term] = _line(term.made, [lines.get(arg, (0, 1)) for arg in term.made.args])
         low, high = integer_range(term.type.dtype)
         if not all(low <= own <= high for own in (first, first + last * step)):
             raise Reject
     return lines.get(x, (0, 1))
 
 
-def _line(made: Term, operands: list[tuple[int, int]], last: int) -> tuple[int, int]:
+def _line(made: Term, operands: list[tuple[int, int]]) -> tuple[int, int]:
     if made.op == "Constant":
         return int(made.attrs[0].first), 0
     if made.op == "Convert":

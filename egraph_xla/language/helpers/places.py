@@ -19,7 +19,7 @@ from egraph_xla.language.helpers.builders import (
     without_units,
 )
 from egraph_xla.language.helpers.contractions import contract
-from egraph_xla.language.helpers.known import constant, exactly, is_known, known
+from egraph_xla.language.helpers.known import constant, exactly, is_exactly_known
 from egraph_xla.language.helpers.registry import helper
 from egraph_xla.language.terms import Reject, Term, make
 from egraph_xla.ops import OPS, evaluate
@@ -66,7 +66,7 @@ class Picker:
             return constant(places[made.attrs[2]].astype(DTYPES[x.type.dtype].numpy))
         if (inner := _through_a_view(made, places, rank)) is not None:
             return self.pick(made.args[0], inner, rank, depth)
-        if max(x.type.size, math.prod(shape)) <= _LARGEST_FOLDED and places and _is_exactly_known(x):
+        if max(x.type.size, math.prod(shape)) <= _LARGEST_FOLDED and places and is_exactly_known(x):
             return constant(exactly(x)[places])
         if math.prod(shape) >= self._growth * x.type.size or not made.op or not all(arg.type.size for arg in made.args):
             return None
@@ -78,7 +78,7 @@ class Picker:
             *sides, result = einsum.parse(made.attrs[0])
             x, y = self._with_summed_axes(made.args, sides, dict(zip(result, places, strict=True)), rank, depth)
             found = _contracted(x, y, rank, made.attrs[1])
-        elif made.op in _SCATTERS and "Add" in (*made.attrs, made.op[-3:]) and _is_exactly_known(made.args[1]):
+        elif made.op in _SCATTERS and "Add" in (*made.attrs, made.op[-3:]) and is_exactly_known(made.args[1]):
             found = self._scattered(made, places, rank, depth)
         elif made.op == "Reduce":
             own = tuple(range(made.args[0].type.rank))
@@ -122,10 +122,6 @@ class Picker:
         return found
 
 
-def _is_exactly_known(x: Term) -> bool:
-    return is_known(x) and known(x).is_exact
-
-
 def _alike(terms: Sequence[Term]) -> list[Term]:
     return [spread(own, np.broadcast_shapes(*(other.type.shape for other in terms))) for own in terms]
 
@@ -155,7 +151,7 @@ def _through_a_view(made: Term, places: Places, rank: int) -> Places | None:
         return tuple(start + own * step for own, start, _, step in zip(places, *made.attrs, strict=True))
     if made.op == "Reverse":
         return tuple(shape[axis] - 1 - own if axis in made.attrs[0] else own for axis, own in enumerate(places))
-    if made.op == "Gather" and _is_exactly_known(made.args[1]):
+    if made.op == "Gather" and is_exactly_known(made.args[1]):
         own, of_indices, result = einsum.parse(made.attrs[0])
         given = dict(zip(result, places, strict=True))
         read = zero + clamped(exactly(made.args[1])[tuple(given[label] for label in of_indices)], max(shape) - 1)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from egraph_xla.ir.types import Array
-from egraph_xla.language.helpers.known import constant, is_known, known
+from egraph_xla.language.helpers.known import constant, is_exactly_known, known
 from egraph_xla.language.helpers.registry import helper
 from egraph_xla.language.terms import Reject, Term
 from egraph_xla.ops import OPS, Trait, evaluate
@@ -14,7 +14,7 @@ _DEPTH = 6
 
 def _may_be_nonzero(x: Term, depth: int) -> Array:
     made = x.made
-    if is_known(x) and known(x).is_exact:
+    if is_exactly_known(x):
         return np.asarray(widened(known(x).array) != 0)
     is_view = bool(made.op) and Trait.VIEW in OPS[made.op].traits
     followed = ("Select", "Multiply", "Add", "Subtract", "Divide", "Negate", "Convert", "Cholesky")
@@ -22,7 +22,7 @@ def _may_be_nonzero(x: Term, depth: int) -> Array:
         return np.broadcast_to(True, x.type.shape)
     first, *others = (_may_be_nonzero(arg, depth - 1) for arg in made.args)
     if made.op == "Select":
-        is_chosen = is_known(made.args[0]) and known(made.args[0]).is_exact
+        is_chosen = is_exactly_known(made.args[0])
         return np.where(first, *others) if is_chosen else others[0] | others[1]
     if made.op == "Cholesky":  # it fills in from each row's first element
         return np.tril(np.logical_or.accumulate(first, -1)) | np.eye(x.type.shape[-1], dtype=bool)

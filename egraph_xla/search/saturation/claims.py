@@ -8,7 +8,7 @@ from egraph_xla.ir.types import Number
 from egraph_xla.language.expressions import Bindings
 from egraph_xla.language.helpers.builders import reduce_
 from egraph_xla.language.helpers.checks import ACCURACY
-from egraph_xla.language.helpers.known import is_known, known
+from egraph_xla.language.helpers.known import is_exactly_known, known
 from egraph_xla.language.rounding import can_follow
 from egraph_xla.language.rules import RESULT, Relation, Rule
 from egraph_xla.language.terms import Reject, Term, make, splat
@@ -62,7 +62,7 @@ def _checked(claim: Claim, check: object) -> Claim:
             raise ShapeError(f"`is-accurate` follows sums, products and solves, and not {unknown}")
         return claim._replace(regroups=is_inexact(left.type.dtype))
     if isinstance(check, Term) and check.type.dtype == "pred":
-        if not (is_known(check) and known(check).is_exact):
+        if not is_exactly_known(check):
             holds = reduce_(check, "And", tuple(range(check.type.rank)))
             return claim._replace(arguments=(left, make("Checked", right, holds)))
         check = bool(known(check).array.all())
