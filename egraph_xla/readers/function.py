@@ -31,7 +31,7 @@ from egraph_xla.mlir.locations import Origin
 from egraph_xla.mlir.program import Program
 from egraph_xla.ops import ShapeError
 from egraph_xla.ops.services import Unmodelled
-from egraph_xla.readers import bisection, factorizations
+from egraph_xla.readers import bisection, factorizations, masks
 from egraph_xla.readers.calls import Callees, check_nesting, check_size, pure_target
 from egraph_xla.readers.idioms import Idioms
 from egraph_xla.readers.loops import count_trips
@@ -85,6 +85,7 @@ class _Reader:
         self._depth = 0
         self.idioms = Idioms(self.builder, self.origins)
         self._pure_calls: dict[tuple[Any, ...], list[int]] = {}
+        self._conversions: set[tuple[int, int]] = set()  # each with a scope in which it was written
 
     def parameters(self, block: Any, scope: int) -> list[int]:
         return [
@@ -144,16 +145,24 @@ class _Reader:
         if time.monotonic() > self._deadline:
             raise OptimizationError("time limit")
         self.origins.append(Origin(op, calls))
+        if name == "stablehlo.multiply":
+            args = [self._as_factor(arg, place) for arg in args]
         if len(op.results):
             types = [self._type_of(result.type) for result in op.results]
             results = Site(op, args, types, self.builder, len(self.origins) - 1).read(attribute_names)
             if results:
+                self._conversions |= {(results[0], place.scope)} if name == "stablehlo.convert" else set()
                 return results
         if pure_target(op):
             return self._read_pure_call(op, args, place)
         return self._read_opaque(
             op, args, values, place, calls, plain_loop=name == "stablehlo.while" and not attribute_names
         )
+
+    def _as_factor(self, index: int, place: _Place) -> int:
+        mask = masks.conversion_of_mask(self.builder.nodes, index)
+        is_apart = mask is not None and (mask, place.scope) not in self._conversions
+        return masks.stored_mask(self.builder, index) if is_apart else index
 
     def _read_pure_call(self, op: Any, args: list[int], place: _Place) -> list[int]:
         """Like a modelled op, it is shared, and runs in the outermost scope that has its operands."""

@@ -283,6 +283,20 @@ def test_a_mask_hides_nan_wherever_it_does_under_jax_jit(use, is_closed_over, nu
     np.testing.assert_allclose(ours(function, x, ocean, numerics=numerics)[is_right], expected[is_right], rtol=1e-3)
 
 
+@pytest.mark.parametrize("is_converted_in_the_loop", [False, True])
+def test_a_mask_in_a_loop_keeps_nan_exactly_where_it_does_under_jax_jit(is_converted_in_the_loop):
+    def function(mask, x):
+        factor = mask if is_converted_in_the_loop else mask.astype(x.dtype)
+        return lax.fori_loop(0, 3, lambda _, x: x * factor + 1, x), mask.astype(x.dtype)
+
+    mask, x = np.arange(8) % 2 == 0, np.full(8, np.nan, "f4")
+    expected = jax.jit(function)(mask, x)[0]
+    np.testing.assert_array_equal(
+        run(optimize(lower(function, mask, x), numerics="exact").stablehlo, mask, x)[0], expected
+    )
+    assert np.isnan(expected).all() != is_converted_in_the_loop
+
+
 def test_functions_that_differ_only_in_what_they_close_over_do_not_share_a_program():
     x = normal(4, 600)
     for places in (np.arange(600)[::-1].copy(), np.arange(600) // 2):
