@@ -20,7 +20,6 @@ from egraph_xla.lowering.native import machine
 from egraph_xla.mlir.locations import Origin
 from egraph_xla.mlir.program import Program
 from egraph_xla.readers.function import read_function
-from egraph_xla.readers.masks import with_masks_as_selects
 from egraph_xla.report import ChangeReport, Report
 from egraph_xla.search.outcome import CUT_SHORT, Difference, Outcome
 from egraph_xla.search.settings import Settings
@@ -28,6 +27,7 @@ from egraph_xla.search.tried import transforms_for
 from egraph_xla.system.interrupts import interruptible
 from egraph_xla.system.pools import SEARCHERS
 from egraph_xla.system.progress import progress_bar, show_step
+from egraph_xla.transforms.masks import with_masks_as_selects
 from egraph_xla.tuning.communication import without_more_communication
 from egraph_xla.tuning.decision_cache import remembered
 from egraph_xla.tuning.fixed import fixed_origins
@@ -142,7 +142,7 @@ def prospects(program: Program, settings: Settings, call_seconds: float) -> floa
 
 def _wants_kernels(graph: Graph, settings: Settings) -> bool:
     has_a_loop = any(node.op == OPAQUE and node.attrs[1].name == WHILE for node in graph.nodes)
-    return has_a_loop and any(own.is_native for own in transforms_for(settings))
+    return (has_a_loop or settings.measures) and any(own.is_native for own in transforms_for(settings))
 
 
 def _decide(task: TuningTask) -> TuningResult:

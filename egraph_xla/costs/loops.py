@@ -8,15 +8,17 @@ from egraph_xla.costs.model import CostModel
 from egraph_xla.costs.summation_error import drift, rounding
 from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import is_inexact, real_part
-from egraph_xla.ir.graph import Graph
+from egraph_xla.ir.graph import STRUCTURAL, Graph, Node
 from egraph_xla.ir.types import TensorType
 from egraph_xla.ops import Trait, infer, ops_with
 from egraph_xla.ops.accumulators import HARMLESS_CHAIN
+from egraph_xla.ops.kernels import has_native_form, native_work
 
 # The fitted costs of starting a kernel include those of a call. In a loop on a CPU, they are these nanoseconds.
 _IN_A_LOOP = {"launch": 150.0, "reduce_launch": 40.0, "first_bytes": 0.0}
 _VIEWS, _DEAR = ops_with(Trait.VIEW), ops_with(Trait.DEAR)
 _SAME_ORDER = 4
+_INTERRUPTION = 6  # launches that an op of XLA's costs, where it cuts a kernel of ours in two
 
 Form = tuple[str, tuple[TensorType, ...], tuple[Any, ...]]  # an op, the types of its operands, and its attributes
 
@@ -38,6 +40,19 @@ class Prices:
 
     def node_times(self, graph: Graph) -> list[float]:
         return self._model.node_times(graph)
+
+    def in_a_kernel(self, node: Node, operands: tuple[TensorType, ...]) -> float:
+        """Or alone, if it has no native form."""
+        if node.op in STRUCTURAL:
+            return 0.0
+        if has_native_form(node, operands):
+            return self._model.price(native_work(node, operands))
+        return self._model.alone(node.op, operands, node.attrs, node.type) + _INTERRUPTION * self.launch
+
+    def in_kernels(self, graph: Graph) -> float:
+        weights, nodes = graph.scope_weights(), graph.nodes
+        times = (self.in_a_kernel(node, tuple(nodes[arg].type for arg in node.args)) for node in nodes)
+        return sum(time * weights[scope] for time, scope in zip(times, graph.node_scopes(), strict=True))
 
     def step(self, op: str, operands: tuple[TensorType, ...], attrs: tuple[Any, ...]) -> float:
         if op in _VIEWS:

@@ -154,3 +154,7 @@ def select(
     chosen = [rule for rule in rules if rule in on or (rule in fitting and rule not in off)]
     drops_checks = numerics == "fast" and not keeps_checks
     return [replace(rule, check=None) if rule.check and drops_checks else rule for rule in chosen]
+
+
+def built_in_rules(tier: str, file: str) -> Sequence[Rule]:
+    return compile_file(next(own for own in built_in_texts() if own.path.parts[-2:] == (tier, file))).rules

@@ -15,6 +15,8 @@ _WIDER = {"f16": "f32", "bf16": "f32", "f32": "f64", "c64": "c128"}
 class Accumulator:
     """By a combiner on single values."""
 
+    block = 0  # unless 0, a long chain may be cut into blocks of so many terms, and then needs no wider type
+
     def __init__(self, start: Lanes, combine: Callable[[Lanes, Lanes], Lanes]) -> None:
         self.start: State = (start.widened(),)
         self._dtype, self._combine = start.dtype, combine
@@ -32,9 +34,9 @@ class Accumulator:
 class Sum(Accumulator):
     """A term may be a pair of factors."""
 
-    def __init__(self, code: Coder, dtype: str, carrier: str) -> None:
+    def __init__(self, code: Coder, dtype: str, carrier: str, block: int = 0) -> None:
         super().__init__(code.constant(0, carrier), lambda x, y: x + y)
-        self._dtype = dtype
+        self._dtype, self.block = dtype, block
 
     def add(self, state: State, term: Any) -> State:
         (total,), factors = state, term if isinstance(term, tuple) else (term,)
@@ -62,15 +64,34 @@ class CompensatedSum(Accumulator):
         return state[1].is_nan().select(state[0], state[0] + state[1])
 
 
-def summing_in_lanes(code: Coder, dtype: str, harmless: float = HARMLESS_CHAIN) -> Callable[[int], Accumulator]:
+def summing_in_lanes(
+    code: Coder, dtype: str, harmless: float = HARMLESS_CHAIN, block: int = 0
+) -> Callable[[int], Accumulator]:
     """The accumulator for a chain of so many terms. A long one must not drift further than XLA's tree."""
 
     def for_chain(terms: int) -> Accumulator:
-        if (DTYPES[dtype].bits > 16 and terms <= harmless) or not is_inexact(dtype):
-            return Sum(code, dtype, dtype)
+        if (DTYPES[dtype].bits > 16 and terms <= max(harmless, block)) or not is_inexact(dtype):
+            return Sum(code, dtype, dtype, block)
         return Sum(code, dtype, _WIDER[dtype]) if dtype in _WIDER else CompensatedSum(code, dtype)
 
     return for_chain
+
+
+class OfStates(Accumulator):
+    """A term is the state of an accumulator of the same kind, which is at most as wide."""
+
+    def __init__(self, inner: Accumulator) -> None:
+        self.start, self._inner = inner.start, inner
+
+    def add(self, state: State, term: Any) -> State:
+        widened = (own.convert(start.dtype) for own, start in zip(term, self.start, strict=False))
+        return self.merge(state, (*widened, *self.start[len(term) :]))
+
+    def merge(self, first: State, second: State) -> State:
+        return self._inner.merge(first, second)
+
+    def result(self, state: State) -> Lanes:
+        return self._inner.result(state)
 
 
 class Best(Accumulator):

@@ -8,13 +8,13 @@ import numpy as np
 
 from egraph_xla.ir import einsum
 from egraph_xla.ir.types import Array, Shape, TensorType
-from egraph_xla.ops.accumulators import HARMLESS_CHAIN
-from egraph_xla.ops.dots import PRECISIONS, precision_config, read_precision, require_operands
+from egraph_xla.ops.accumulators import HARMLESS_CHAIN, summing_in_lanes
+from egraph_xla.ops.dots import PRECISIONS, XLA_BLOCK, precision_config, read_precision, require_operands
 from egraph_xla.ops.movement import pad, padded_shape
 from egraph_xla.ops.record import Op, Summing, Trait, define, require
-from egraph_xla.ops.services import Choices, Draw, Emitter, Site, Use, Value, need
+from egraph_xla.ops.services import At, Choices, Coder, Draw, Elements, Emitter, Lanes, Site, Use, Value, need
 from egraph_xla.ops.values import accumulator
-from egraph_xla.ops.windows import window_counts
+from egraph_xla.ops.windows import padded_array, window_counts
 from egraph_xla.ops.work import VECTOR, Work, add, copied, rounded_up
 
 
@@ -46,6 +46,18 @@ def _cropped(out: Emitter, x: Value, labels: Sequence[str], window: Window) -> t
         highs.append(zeros - lows[-1])
     sliced = out.emit("Slice", [x], tuple(starts), tuple(limits), (1,) * len(shape))
     return sliced, window._replace(low=tuple(lows), high=tuple(highs))
+
+
+class _ByGroups:
+    """An array to write to, with one axis for the group and one for the place within it instead of `axis`."""
+
+    def __init__(self, out: Elements, axis: int, groups: int) -> None:
+        self._out, self._axis = out, axis
+        self.shape = (*out.shape[:axis], groups, out.shape[axis] // groups, *out.shape[axis + 1 :])
+
+    def __setitem__(self, at: At, value: Lanes) -> None:
+        axis = self._axis
+        self._out[[*at[:axis], at[axis] * self.shape[axis + 1] + at[axis + 1], *at[axis + 2 :]]] = value
 
 
 @define
@@ -103,6 +115,35 @@ class Convolution(Op):
                 total += np.einsum("bi...,oi->bo...", x_part[:, :, *view], w_part[:, :, *tap])
             parts.append(total)
         return np.concatenate(parts, 1).transpose(einsum.positions(result_labels, ["b", "f", *spatial]))
+
+    def compute(
+        self, code: Coder, out: Elements, x: Elements, w: Elements, layout: str, window: Window, groups: Groups, _: str
+    ) -> None:
+        (strides, low, high, spread, gaps), groups = window, Groups(*groups)
+        x_labels, w_labels, result_labels = einsum.parse(layout)
+
+        def of_x(amounts: Shape) -> Shape:
+            return tuple(amounts[int(label)] if label.isdigit() else 0 for label in x_labels)
+
+        padded = padded_array(code, x, 0, of_x(low), of_x(high), of_x(tuple(n - 1 for n in spread)))
+        features = result_labels.index("f")
+        results = _ByGroups(out, features, max(groups))
+        kept = (*result_labels[:features], "g", *result_labels[features:])
+        summed = einsum.without(x_labels, "b")
+        terms = tuple(w.shape[w_labels.index("i" if label == "f" else label)] for label in summed)
+
+        def factors(at: At) -> Any:
+            place, tap = dict(zip(kept, at, strict=False)), dict(zip(summed, at[len(kept) :], strict=True))
+            of_input = {str(n): place[str(n)] * strides[n] + tap[str(n)] * gaps[n] for n in range(len(gaps))}
+            of_input["b"] = place["b"] + place["g"] * (groups.batch > 1) * out.shape[result_labels.index("b")]
+            of_input["f"] = tap["f"] + place["g"] * (groups.features > 1) * w.shape[w_labels.index("i")]
+            of_kernel = tap | {"i": tap["f"], "o": place["g"] * results.shape[features + 1] + place["f"]}
+            return padded[[of_input[label] for label in x_labels]], w[[of_kernel[label] for label in w_labels]]
+
+        over = tuple(range(len(kept), len(kept) + len(terms)))
+        code.closed().fold(
+            results, results.shape + terms, over, factors, summing_in_lanes(code, x.dtype, block=XLA_BLOCK)
+        )
 
     def work(
         self, result: TensorType, x: TensorType, w: TensorType, layout: str, window: Window, groups: Groups, _: str

@@ -21,7 +21,7 @@ from egraph_xla.ops.values import accumulator, widened
 from egraph_xla.ops.work import VECTOR, Work, add, copied, rounded_up
 
 PRECISIONS = ("DEFAULT", "HIGH", "HIGHEST")
-_XLA_BLOCK = 512  # terms that a product of matrices adds in a row; to cut one up would take too much memory
+XLA_BLOCK = 512  # terms that a product of matrices adds in a row; to cut one up would take too much memory
 _LANES = 8  # a product with the rows of a matrix keeps a sum in each lane of a vector
 _COMPLEX_PRODUCT = 4  # against a real one of half the width: four times the products, at half the speed
 _NARROWEST_BLOCKED = 8  # rows or columns; a smaller product of matrices is a plain loop
@@ -70,8 +70,8 @@ def summing(product: Matrices, is_precise: bool = False) -> Summing:
     if product.rows > 1:
         return Summing(f"{batched}rows", product.depth / _LANES)
     # With the vector first, some versions add in blocks instead. That is only better for a long sum.
-    kernel = "rows" if product.depth <= _LANES * _XLA_BLOCK else "vector first"
-    return Summing(batched + kernel, max(product.depth / _LANES, min(product.depth, _XLA_BLOCK) / 4))
+    kernel = "rows" if product.depth <= _LANES * XLA_BLOCK else "vector first"
+    return Summing(batched + kernel, max(product.depth / _LANES, min(product.depth, XLA_BLOCK) / 4))
 
 
 def require_operands(x: TensorType, y: TensorType, precision: str) -> None:
@@ -139,9 +139,11 @@ class DotGeneral(Op):
         def factors(at: At) -> Any:
             return tuple(own[[at[labels.index(label)] for label in side]] for own, side in ((x, left), (y, right)))
 
-        as_in_xla = _XLA_BLOCK if min(product.rows, product.columns) > 1 else summing(product).chain
-        accumulator = summing_in_lanes(code, out.dtype, max(HARMLESS_CHAIN, as_in_xla))
-        code.fold(
+        if min(product.rows, product.columns) > 1:
+            accumulator = summing_in_lanes(code, out.dtype, block=XLA_BLOCK)
+        else:
+            accumulator = summing_in_lanes(code, out.dtype, max(HARMLESS_CHAIN, summing(product).chain))
+        code.closed().fold(
             out, tuple(map(sizes.__getitem__, labels)), tuple(range(len(result), len(labels))), factors, accumulator
         )
 

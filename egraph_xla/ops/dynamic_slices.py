@@ -29,12 +29,11 @@ def _starts(out: Emitter, start: Value, axis: int) -> list[Value]:
 
 
 def _update(code: Coder, out: Elements, update: Elements, starts: dict[int, Elements]) -> None:
-    first = {axis: code.position(own[()], out.shape[axis] - update.shape[axis]) for axis, own in starts.items()}
-
     def write(at: At) -> None:
+        first = {axis: code.position(own[()], out.shape[axis] - update.shape[axis]) for axis, own in starts.items()}
         out[[index + first.get(axis, 0) for axis, index in enumerate(at)]] = update[at]
 
-    code.each(update.shape, write)
+    code.closed().each(update.shape, write)
 
 
 @define

@@ -218,7 +218,7 @@ for _record in (
     Function("Xor x y", BITS, np.bitwise_xor, operator.xor, _SYMMETRIC),
     Function("Subtract x y", NUMBER, np.subtract, operator.sub, _CHEAP, frequency=0.6),
     Function("Divide x y", NUMBER, _divide, operator.truediv, work="division"),
-    Function("Remainder x y", (*INTEGER, "float"), _remainder, operator.mod, work="library_call"),
+    Function("Remainder x y", (*INTEGER, "float"), _remainder, "fmod", work="library_call"),
     Function("Power x y", FLOAT, np.power, "pow", _POWER, "library_call"),
     Function("Atan2 x y", FLOAT, np.arctan2, "atan2", _APPROXIMATE, "library_call"),
     Function("Complex x y", FLOAT, _complex, lambda x, y: x.with_imaginary(y), result=complex_of),

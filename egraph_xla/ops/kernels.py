@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.ir.graph import OPAQUE, PARAMETER, RESULT, ROOT, STRUCTURAL, Graph, Node
 from egraph_xla.ir.types import TensorType
 from egraph_xla.ops.record import OPS, Op, Trait, define, require
@@ -12,6 +13,8 @@ from egraph_xla.ops.work import Work
 _FLOPS_PER_ELEMENT = 3  # a product keeps its operands in registers, and fuses its two steps
 _PER_ELEMENT = 4  # operations, with the loads, the stores and the waits for earlier results
 _PER_OP = 8  # elements, whose arithmetic takes as long as an op does at the least
+_FEW, _CACHED = 256, 1 << 20  # elements, and bytes
+_IN_TURN = 4  # times an elementwise op's time, for a scatter
 _NATIVE_TYPES = {
     "pred",
     "f16",
@@ -55,6 +58,25 @@ def size_of_work(node: Node, operands: Sequence[TensorType]) -> float:
     return max(flops / _FLOPS_PER_ELEMENT, *(own.size for own in touched))
 
 
+def native_work(node: Node, operands: Sequence[TensorType]) -> Work:
+    """What it adds to a kernel, which starts nothing. Beyond its first elements, an op runs at the machine's limit."""
+    if node.op not in OPS or not (size := size_of_work(node, operands)):
+        return {}
+    record, width = OPS[node.op], max(1, DTYPES[(*operands, node.type)[0].dtype].bits // 32)
+    first, rest = min(size, _FEW), max(0, size - _FEW)
+    kind = "function" if Trait.APPROXIMATE in record.traits else "arithmetic"
+    work = {kind: _PER_ELEMENT * (first * width + _PER_OP)}
+    if Trait.CONTRACTION in record.traits:
+        work["multiply_add"] = rest * width * _FLOPS_PER_ELEMENT / 2
+    else:
+        work[kind] += rest * width * (_IN_TURN if record.overwrites and node.op != "DynamicUpdateSlice" else 1)
+    # One in four elementwise results is stored.
+    moved = [*operands[record.overwrites :], *[node.type][record.overwrites :]] if Trait.KERNEL in record.traits else []
+    passes = [(own, 1.0) for own in moved] or [(node.type, 0.25)]
+    work["memory_bytes"] = sum(share * own.nbytes * (0.1 if own.nbytes <= _CACHED else 0.5) for own, share in passes)
+    return work
+
+
 @define
 class Kernel(Op):
     """The results of `body`."""
@@ -68,12 +90,8 @@ class Kernel(Op):
         return TensorType.of_parts(*(body.nodes[result].type for result in body.results))
 
     def work(self, result: TensorType, operands: tuple[TensorType, ...], body: Graph, forms: Forms) -> Work:
-        """As arithmetic alone, since it starts nothing and works within the cache."""
         weights, total = body.scope_weights(), Counter[str]()
         for node, scope in zip(body.nodes, body.node_scopes(), strict=True):
-            if node.op in OPS and (size := size_of_work(node, [body.nodes[arg].type for arg in node.args])):
-                kind = "function" if Trait.DEAR in OPS[node.op].traits else "arithmetic"
-                total.update(
-                    {kind: weights[scope] * _PER_ELEMENT * (size * (1 + (node.type.dtype == "f64")) + _PER_OP)}
-                )
+            counts = native_work(node, [body.nodes[arg].type for arg in node.args])
+            total.update({kind: amount * weights[scope] for kind, amount in counts.items()})
         return dict(total)

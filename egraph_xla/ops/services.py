@@ -173,6 +173,12 @@ class Coder(Protocol):
     def steps(self, start: Index, stop: Index, is_unrolled: bool) -> Iterator[Index]:
         """A loop whose trips run in order."""
 
+    def closed(self) -> "Coder":
+        """For one `each`, `fill` or `fold` outside all `steps`, that uses no Lanes or Index from before it.
+
+        Only such a nest may run on several threads.
+        """
+
     def each(self, shape: Shape, body: Callable[[At], None]) -> None:
         """A loop nest whose trips are independent, and so may run in the lanes of a vector."""
 

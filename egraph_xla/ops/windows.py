@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 import re
 from collections.abc import Iterator
 from functools import reduce
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from egraph_xla.ir.dtypes import DTYPES
-from egraph_xla.ir.types import Array, Shape, TensorType
+from egraph_xla.ir.types import Array, Number, Shape, TensorType
 from egraph_xla.ops.movement import pad, padded_element, padded_shape, replaced
 from egraph_xla.ops.record import Op, Trait, define, evaluate, require
 from egraph_xla.ops.reduction import (
@@ -77,7 +78,17 @@ def _run(code: Coder, out: Elements, x: Elements, combiner: str, axis: int, is_b
                 variable.set(value)
             out[place] = accumulator.result(following)
 
-    code.each(replaced(x.shape, axis, 1), row)
+    code.closed().each(replaced(x.shape, axis, 1), row)
+
+
+def padded_array(code: Coder, x: Elements, fill: Number, low: Shape, high: Shape, interior: Shape) -> Elements:
+    """In memory, since windows overlap."""
+    if not any((*low, *high, *interior)):
+        return x
+    type, filler = TensorType(x.dtype, padded_shape(x.shape, low, high, interior)), code.constant(fill, x.dtype)
+    padded = code.array(type)
+    code.closed().fill(padded, code.computed(type, lambda at: padded_element(code, at, x, filler, low, interior)))
+    return padded.finished()
 
 
 def _read_window(site: Site) -> list[Shape]:
@@ -105,18 +116,13 @@ class ReduceWindow(Op):
         (sizes, strides, low, high), rank = window, len(x.shape)
         if running := _running_axis(x.shape, *window):
             return _run(code, out, x, combiner, *running)
-        fill, none = code.constant(identity(combiner, x.dtype), x.dtype), (0,) * rank
-        type = TensorType(x.dtype, padded_shape(x.shape, low, high, none))
-        padded = code.array(type) if type.shape != x.shape else x
-        if padded is not x:
-            code.fill(padded, code.computed(type, lambda at: padded_element(code, at, x, fill, low, none)))
-            padded.finished()
+        padded = padded_array(code, x, identity(combiner, x.dtype), low, high, (0,) * rank)
 
         def term(at: At) -> Lanes:
             return padded[[index * step + tap for index, step, tap in zip(at, strides, at[rank:], strict=False)]]
 
         over = tuple(range(rank, 2 * rank))
-        return code.fold(out, out.shape + sizes, over, term, combining_in_lanes(code, combiner, x.dtype))
+        return code.closed().fold(out, out.shape + sizes, over, term, combining_in_lanes(code, combiner, x.dtype))
 
     def work(self, result: TensorType, x: TensorType, _: str, sizes: Shape, strides: Shape, *padding: Shape) -> Work:
         widest = max(sizes, default=1)
@@ -184,6 +190,30 @@ class SelectAndScatter(Op):
         for number, tap in enumerate(taps):
             result[tap] += np.where(winner == number, widened(source), 0)
         return result
+
+    def is_native(self, x: TensorType, source: TensorType, keep: str, sizes: Shape, strides: Shape) -> bool:
+        """Where no two windows meet."""
+        return math.prod(sizes) <= _MOST_UNROLLED and all(map(operator.le, sizes, strides))
+
+    def compute(
+        self, code: Coder, out: Elements, x: Elements, source: Elements, keep: str, sizes: Shape, strides: Shape
+    ) -> None:
+        zero = code.constant(0, x.dtype)
+
+        def window(at: At) -> None:
+            places = [[i * n + j for i, n, j in zip(at, strides, tap, strict=True)] for tap in np.ndindex(sizes)]
+            best, stays = x[places[0]].widened(), []
+            for place in places[1:]:
+                stays.append(best.compare(keep, x[place].widened()))
+                best = stays[-1].select(best, x[place].widened())
+            left = (source[at].widened() + 0).convert(x.dtype)
+            for place, own in reversed(list(zip(places[1:], stays, strict=True))):
+                out[place], left = own.select(zero, left), own.select(left, zero)
+            out[places[0]] = left
+
+        if math.prod(source.shape) * math.prod(sizes) < math.prod(x.shape):
+            code.closed().fill(out, code.computed(TensorType(x.dtype, x.shape), lambda _: zero))
+        code.closed().each(source.shape, window)
 
     def size_of_terms(self, operands: Any, attrs: tuple[Any, ...]) -> Array:
         return self.value(operands[0], magnitude(operands[1]), *attrs)

@@ -31,11 +31,12 @@ from egraph_xla.mlir.locations import Origin
 from egraph_xla.mlir.program import Program
 from egraph_xla.ops import ShapeError
 from egraph_xla.ops.services import Unmodelled
-from egraph_xla.readers import bisection, factorizations, masks
+from egraph_xla.readers import bisection, factorizations
 from egraph_xla.readers.calls import Callees, check_nesting, check_size, pure_target
 from egraph_xla.readers.idioms import Idioms
 from egraph_xla.readers.loops import count_trips
 from egraph_xla.readers.site import Site
+from egraph_xla.transforms import masks
 
 _ASSUMED_TRIPS = 8.0
 _EFFECTFUL = re.compile(

@@ -33,6 +33,7 @@ def transforms_for(settings: Settings) -> list[Transform]:
             partial(_apply, rule, [own for own in extracted if own.path == rule.path and not own.is_tried]),
             rule.prior,
             targets=rule.targets,
+            is_for_xla=True,
             is_foreign=bool(rule.layer),
         )
         for rule in extracted

@@ -45,6 +45,7 @@ LONG_ROWS = Transform(
     "Run a long kernel over short rows, such as a random draw of vectors, along its longest axis.",
     _with_long_rows,
     RARELY_LOSES,
+    is_for_xla=True,
 )
 
 

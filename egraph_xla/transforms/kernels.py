@@ -1,4 +1,4 @@
-"""Picks the regions of a graph that become kernels of our own: whole loops, or the runs of small ops within one."""
+"""Picks the regions of a graph that become kernels of our own: all that lies between the ops that stay with XLA."""
 
 import math
 from collections import Counter, defaultdict
@@ -14,12 +14,14 @@ from egraph_xla.language.terms import Reject, Term, make
 from egraph_xla.ops import Trait, ops_with
 from egraph_xla.ops.kernels import Forms, has_native_form, size_of_work
 from egraph_xla.transforms.loops import is_plain_loop
+from egraph_xla.transforms.masks import masked_products
 from egraph_xla.transforms.outlining import with_kernels
 from egraph_xla.transforms.sites import TOP
 from egraph_xla.transforms.transform import Context, Transform
 
-# In elements or operations of one op. A kernel has one thread, and XLA spreads larger ops over all of them.
-_LARGEST_OP, _LARGEST_UNTIMED_OP = 1 << 20, 1 << 14
+# In elements or operations of one op. XLA's libraries block a larger product for the caches, and a kernel does not.
+_LARGEST_OP = 1 << 32
+_SMALL_OP = 1 << 14  # up to here, XLA's time goes on starting the op, so a kernel wins without a timing
 _LARGEST_CONSTANT, _LARGEST_FOLDED = 1 << 12, 64  # elements that a kernel holds itself, and computes from constants
 _FEWEST_REPLACED = 3  # of XLA's kernels, which take as long to start as one call of ours
 _SMALLEST_VECTOR = 4  # for fewer elements, C's library beats a polynomial
@@ -27,14 +29,16 @@ _BRANCHES = ("stablehlo.case", "stablehlo.if")
 _IDENTITIES = ("stablehlo.optimization_barrier", "sdy.sharding_constraint")  # where nothing is partitioned
 _FOLDED = ("Add", "Subtract", "Multiply", "Divide", "Negate", "Convert", "BroadcastInDim", "Reshape")
 _FUNCTIONS = ops_with(Trait.APPROXIMATE)
+_CHEAP = (ops_with(Trait.ELEMENTWISE | Trait.VIEW) - ops_with(Trait.DEAR | Trait.APPROXIMATE)) | {"Iota"}
 
 
 class Regions:
     """What could run in kernels, given the size of the `largest` op."""
 
-    def __init__(self, graph: Graph, largest: float) -> None:
+    def __init__(self, graph: Graph, largest: float, left: Collection[int] = ()) -> None:
+        """Some nodes may be `left` to XLA."""
         self._graph, self._nodes, self._scopes = graph, graph.nodes, graph.node_scopes()
-        self._largest = largest
+        self._largest, self._left = largest, left
         self._owners = {
             own: at for at, node in enumerate(graph.nodes) if node.op == OPAQUE for own, _ in node.attrs[1].regions
         }
@@ -42,6 +46,10 @@ class Regions:
         for scope, owner in sorted(self._owners.items()):
             self._holders[scope] = (owner, *self._around(owner))
         self._fits = self._fitting()
+        self._is_generated: list[bool] = []  # by cheap ops, from positions and single numbers
+        for node in graph.nodes:
+            is_cheap = node.attrs[0].is_splat if node.op == "Constant" else node.op in _CHEAP
+            self._is_generated.append(is_cheap and all(self._is_generated[arg] for arg in node.args))
         self.is_copied = [fits and self._is_copied(at) for at, fits in enumerate(self._fits)]
 
     def _around(self, index: int) -> tuple[int, ...]:
@@ -56,6 +64,7 @@ class Regions:
             else:
                 fits.append(fits[node.args[0]] if node.op in (RESULT, "Part") else self._size(node) <= self._largest)
             fits[-1] &= has_native_form(node, [self._nodes[arg].type for arg in node.args]) and self._can_call(scope)
+            fits[-1] &= len(fits) - 1 not in self._left
             spoilt |= set() if fits[-1] else {scope}
         return fits
 
@@ -80,7 +89,7 @@ class Regions:
         """Into each kernel that reads it, and left to XLA for its other users."""
         node = self._nodes[index]
         is_folded = self._scopes[index] == FLOATING and node.type.size <= _LARGEST_FOLDED
-        return is_folded or node.op in ("Constant", "Iota", "BroadcastInDim", "Reshape")
+        return is_folded or self._is_generated[index] or node.op in ("Constant", "Iota", "BroadcastInDim", "Reshape")
 
     def groups(self) -> list[list[int]]:
         """The nodes of each kernel. Those of one scope go together unless an op of XLA's must run between them."""
@@ -107,15 +116,16 @@ class Regions:
             own[scope] = own.get(scope, 0) + (not fits and node.op not in (PARAMETER, CAPTURE, RESULT, "Part"))
         return [own[scope] for own, scope in zip(counts, self._scopes, strict=True)]
 
-    def worth_a_call(self, groups: list[list[int]]) -> list[list[int]]:
+    def worth_a_call(self, groups: list[list[int]], only_in_loops: bool) -> list[list[int]]:
         nodes, stored = self._nodes, fusion_of(self._graph).stored
 
         def is_wanted(members: list[int]) -> bool:
             if any(is_plain_loop(self._graph, nodes[at]) for at in members):
                 return True
-            is_in_a_loop = any(nodes[own].attrs[1].name == WHILE for own in self._around(members[-1]))
+            if only_in_loops and all(nodes[own].attrs[1].name != WHILE for own in self._around(members[-1])):
+                return False
             replaced = sum(stored[at] and nodes[at].op not in (*STRUCTURAL, "Part") for at in members)
-            return is_in_a_loop and replaced >= _FEWEST_REPLACED
+            return replaced >= _FEWEST_REPLACED or any(self._size(nodes[at]) > _SMALL_OP for at in members)
 
         return list(filter(is_wanted, groups))
 
@@ -155,15 +165,17 @@ def _with_exponents_folded(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(nodes))
 
 
-def _with_loops_as_kernels(graph: Graph, context: Context) -> Graph | None:
+def _in_kernels(graph: Graph, context: Context) -> Graph | None:
     """All or none. A gradient may compute a step again in a second loop, and rely on getting the same bits."""
-    if not any(is_plain_loop(graph, node) for node in graph.nodes):
+    if not (context.is_raced or any(is_plain_loop(graph, node) for node in graph.nodes)):
         return None
     graph = _with_exponents_folded(graph)
-    regions = Regions(graph, _LARGEST_OP if context.is_raced else _LARGEST_UNTIMED_OP)
-    groups = regions.worth_a_call(regions.groups())
+    # Only XLA knows whether such a product hides a NaN. The other tiers have read them as selects.
+    left = masked_products(graph) if context.numerics == "exact" else ()
+    regions = Regions(graph, _LARGEST_OP if context.is_raced else _SMALL_OP, left)
+    groups = regions.worth_a_call(regions.groups(), only_in_loops=not context.is_raced)
     followers = regions.same_functions(taken := {at for members in groups for at in members})
-    is_risky = not context.is_raced and any(graph.nodes[at].type.size > _LARGEST_UNTIMED_OP for at in followers)
+    is_risky = not context.is_raced and any(graph.nodes[at].type.size > _SMALL_OP for at in followers)
     if not groups or is_risky or not context.sites.admit(TOP):
         return None
     forms = Forms() if context.numerics == "exact" else regions.forms([*taken, *followers])
@@ -172,7 +184,7 @@ def _with_loops_as_kernels(graph: Graph, context: Context) -> Graph | None:
 
 NATIVE = Transform(
     "native",
-    "Run a loop of small steps as a kernel of our own.",
-    _with_loops_as_kernels,
+    "Run it as a kernel of our own.",
+    _in_kernels,
     is_native=True,
 )

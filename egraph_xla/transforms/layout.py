@@ -42,6 +42,7 @@ BATCH_LAST = Transform(
     "batch-axis-last",
     "Move the batch axis last, so that small vectors and matrices are computed across it.",
     _with_batch_last,
+    is_for_xla=True,
 )
 
 

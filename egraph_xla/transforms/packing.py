@@ -29,6 +29,7 @@ PACKED_CARRIES = Transform(
     lambda graph, context: with_loops_changed(graph, context.sites, _pack),
     RARELY_LOSES,
     targets=TARGETS,
+    is_for_xla=True,
 )
 
 

@@ -43,6 +43,7 @@ REPEATED_WORK = Transform(
     "Store the values that XLA would compute many times over.",
     _with_repeated_work_stored,
     RARELY_LOSES,
+    is_for_xla=True,
 )
 
 

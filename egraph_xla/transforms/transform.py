@@ -38,6 +38,7 @@ class Transform:
     starts_as_written: bool = False  # it conflicts with the rewrites of its region
     is_native: bool = False  # its result is no longer XLA's to run, and so XLA's prices say little within it
     helps_kernels: bool = False  # of our own, whatever it does for XLA's
+    is_for_xla: bool = False  # it steers XLA's fusions or layouts, and so does nothing for kernels of our own
     is_foreign: bool = False  # it is a rule of the user's
     rule_report: Callable[[], RuleReport | None] = lambda: None  # if it is a rule, what that did when it last ran
 

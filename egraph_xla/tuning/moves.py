@@ -12,7 +12,7 @@ from egraph_xla.errors import Error
 from egraph_xla.ir.graph import Graph
 from egraph_xla.search.outcome import Variation
 from egraph_xla.transforms.transform import Transform
-from egraph_xla.tuning import policy
+from egraph_xla.tuning import for_kernels, policy
 from egraph_xla.tuning.change import Candidate, Change, Config, Move, in_order, rewrites_of, with_changes
 from egraph_xla.tuning.microbenchmarks import Microbenchmarks
 from egraph_xla.tuning.search import FIRST
@@ -50,7 +50,11 @@ class Moves:
         space = self._space
         if transform.is_native:
             if not any(own.is_native for own in config) and (offer := space.offered(transform, config)):
-                yield Move(transform.name, policy.EVEN_CHANCE * sum(own.share for own in offer), space.in_kernels)
+                yield Move(
+                    transform.name,
+                    policy.EVEN_CHANCE * sum(own.share for own in offer),
+                    partial(for_kernels.in_kernels, space),
+                )
             return
         # Rewrites for whole arrays can hide what a transform looks for.
         start = Config(own for own in config if own.is_plain) if transform.starts_as_written else config
@@ -105,12 +109,35 @@ class Moves:
 class AfterKernels(Moves):
     """Where the first candidate ran in kernels, and no cut-out has been timed. The other moves are priced for XLA."""
 
+    def __init__(
+        self, space: Space, cutouts: Microbenchmarks, profile: Callable[[], dict[int, float]], proposed: Config
+    ) -> None:
+        super().__init__(space, cutouts, profile)
+        self._price_under_xla = space.price(proposed)
+
     def moves(self, best: Candidate) -> Iterator[Move]:
         is_native = any(own.is_native for own in best.config)
-        value = policy.WORTH_OF_CUTOUTS / (best.speedup or 1) ** 3 if is_native else 1.0
+        predicted = self._price_under_xla / max(1.0, policy.KERNEL_UNDERPRICING * self._space.price(best.config))
+        lead = max(1e-3, min(best.speedup or 1, predicted))
+        value = min(1.0, policy.WORTH_OF_CUTOUTS / lead**policy.FALL_WITH_THE_LEAD) if is_native else 1.0
         yield Move(FIRST, value, lambda _: self._completed(self._cutouts.favoured()), is_favoured=not best.config)
+        yield from self._within_kernels(best.config) if is_native else ()
         if self._space.task.settings.tune_budget or not is_native:
             yield from super().moves(best)
+
+    def _within_kernels(self, config: Config) -> Iterator[Move]:
+        space, rest = self._space, Config(own for own in config if not own.is_native)
+        for transform in (own for own in space.transforms if own.prior <= policy.EVEN_CHANCE):
+            start = Config(own for own in rest if own.is_plain) if transform.starts_as_written else rest
+            group, saving = for_kernels.offer(space, transform, start)
+            if group and saving > 0:
+                kept = rest - {own for own in rewrites_of(rest).values() if own not in start and _meets(own, group)}
+                build = partial(lambda wanted, _: for_kernels.completed(space, wanted), kept | group)
+                yield Move(f"kernels with {transform.name}", transform.prior * saving, build)
+
+
+def _meets(change: Change, group: Config) -> bool:
+    return any(change.origins & own.origins for own in group)
 
 
 class NoMoves(NamedTuple):

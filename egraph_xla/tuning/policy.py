@@ -63,9 +63,11 @@ LOOPED_BELOW_NANOSECONDS = 2e5  # a call's own cost would hide a shorter run; te
 # The cost model's word. Its premium on a new op is small or negative where a timing follows.
 GENEROUS_PREMIUM, BOLD_PREMIUM = 1.02, 0.7
 PREDICTED_GAIN, UNCHECKED_GAIN = 1.1, 2.0  # without a timed cut-out; and without a timed whole either
-SAVING_BY_KERNELS = 0.7  # from this share on, they race first: XLA's cut-outs say little about what runs in them
-KERNEL_OVERPRICING = 1.5  # that is allowed for where a race follows
-WORTH_OF_CUTOUTS = 0.2  # as a move after kernels that gained nothing; it falls with the cube of their gain
+SAVING_BY_KERNELS = 0.25  # from this share on, they race first: XLA's cut-outs say little about what runs in them
+SAVING_BY_UNTIMED_KERNELS = 0.7
+KERNEL_UNDERPRICING = 1.3  # against the prices for XLA, on whole programs
+# The move after kernels that gained as much as XLA is predicted to. Its value falls with this power of their lead.
+WORTH_OF_CUTOUTS, FALL_WITH_THE_LEAD = 0.1, 6
 FEW_OPS, GAIN_BY_FUSING = 8, 1.4  # more new ops gain only if XLA fuses them as expected, where the model errs most
 
 # Bounds against the input.

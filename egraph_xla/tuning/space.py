@@ -13,6 +13,7 @@ from egraph_xla.errors import Error
 from egraph_xla.ir.graph import CAPTURE, Graph
 from egraph_xla.language.rules import op_of
 from egraph_xla.report import Verdict
+from egraph_xla.search.merges import with_merges_of_xla
 from egraph_xla.search.outcome import Proposal, Variation
 from egraph_xla.search.patches import Patch
 from egraph_xla.search.tried import transforms_for
@@ -43,7 +44,7 @@ class Space:
         self.model = CostModel(built_in_constants(settings.target))
         self.times = self.model.node_times(graph)
         self.total = max(1.0, sum(self.times))
-        self._prices, self._sites = (
+        self.prices, self._sites = (
             Prices(settings.constants, settings.target, asks_for_precision(graph)),
             SiteMap(graph),
         )
@@ -102,8 +103,6 @@ class Space:
             changes.append(change := self._by_site[transform, site])
             self.parts[change], (before, after) = part, part.nanoseconds
             change.prior = transform.prior if is_sure else min(transform.prior, policy.EVEN_CHANCE)
-            if transform.is_native:
-                after /= policy.KERNEL_OVERPRICING if self.is_raced else 1
             is_priced = transform.least_saving > 0 or transform.is_native
             change.share = max(0.0, before - after if is_priced else before) / step.total
             change.origins, change.is_foreign = part.origins, transform.is_foreign
@@ -132,26 +131,8 @@ class Space:
                 config |= {own for own in offered if own.prior > least}
         return config
 
-    def is_mostly_for_kernels(self) -> bool:
-        offers = (self.offered(transform, Config()) for transform in self.transforms if transform.is_native)
-        return sum(change.share for offer in offers for change in offer) >= policy.SAVING_BY_KERNELS
-
-    def in_kernels(self, config: Config) -> Config:
-        """With kernels of our own. What spares XLA a few kernels may only add work to ours, and then it goes."""
-
-        def completed(start: Config, wanted: Iterable[Transform]) -> Config:
-            for transform in wanted:
-                start = start.union(self.offered(transform, start))
-            return start
-
-        native = [own for own in self.transforms if own.is_native]
-        helping = [own for own in self.transforms if own.helps_kernels]
-        plain = Config(own for own in config if own.is_plain or own.is_foreign)
-        options = completed(config, native), completed(plain, helping + native)
-        return min(options, key=self.price)
-
     def price(self, config: Config) -> float:
-        return sum(self._prices.node_times(self.graph(config)))
+        return sum(self.prices.node_times(self.graph(config)))
 
     def graph(self, config: Config) -> Graph:
         return self.walk(config, self.transforms)[0]
@@ -176,8 +157,11 @@ class Space:
             return everywhere
         if (key := (id(graph), transform, self.is_raced, sites)) not in self._steps:
             source, numerics = self.task.graph, self.task.settings.numerics
-            context = Context(self._prices, numerics, self.is_raced, source, Sites(self._sites, sites))
-            step = apply_transform(transform, self._simple[id(graph)][1], context)
+            context = Context(self.prices, numerics, self.is_raced, source, Sites(self._sites, sites))
+            simple = self._simple[id(graph)][1]
+            step = apply_transform(
+                transform, with_merges_of_xla(simple, source) if transform.is_native else simple, context
+            )
             is_searched = step and transform.makes_room_for_rules and step.saving >= transform.least_saving / 2
             self._steps[key] = step._replace(graph=self._searched(step.graph)) if step and is_searched else step
         return self._steps[key]

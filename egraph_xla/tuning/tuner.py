@@ -8,7 +8,7 @@ from typing import Any
 from egraph_xla.costs.model import CostModel
 from egraph_xla.errors import Error
 from egraph_xla.search.outcome import Variation
-from egraph_xla.tuning import policy, precedents, static_policy
+from egraph_xla.tuning import for_kernels, policy, precedents, static_policy
 from egraph_xla.tuning.bounds import SAME
 from egraph_xla.tuning.change import Candidate, Config, Status, patches_of
 from egraph_xla.tuning.device import Device, describe
@@ -45,18 +45,20 @@ def predicted_saving(task: TuningTask) -> float:
     """The share of the time that a search might save, by the cost model alone."""
     space = Space(task)
     space.is_raced = True
-    config = _by_model(space)
-    before, *others = (space.price(own) for own in (Config(), config, space.in_kernels(config)))
-    return max(0.0, 1 - min(others) / max(1.0, before))
+    return max(0.0, 1 - space.price(_by_model(space)) / max(1.0, space.price(Config())))
+
+
+def _proposed(space: Space) -> Config:
+    model = CostModel(space.task.settings.constants)
+    return static_policy.by_the_model(space.task.graph, space.propose(Variation()), model)
 
 
 def _by_model(space: Space) -> Config:
-    graph, model = space.task.graph, CostModel(space.task.settings.constants)
-    config = static_policy.by_the_model(graph, space.propose(Variation()), model)
+    config = _proposed(space)
     if space.task.settings.target == "gpu":
-        return static_policy.for_an_untimed_gpu(graph, config, model)
-    config = space.with_favoured_transforms(config)
-    return space.in_kernels(config) if space.is_mostly_for_kernels() else config
+        return static_policy.for_an_untimed_gpu(space.task.graph, config, CostModel(space.task.settings.constants))
+    is_for_kernels = for_kernels.are_promising(space)
+    return for_kernels.in_kernels(space, config) if is_for_kernels else space.with_favoured_transforms(config)
 
 
 def _untimed(space: Space, config: Config, log: dict[str, Any] | None) -> TuningResult:
@@ -135,16 +137,16 @@ def _confirmed(
 def _in_kernels(
     space: Space, cutouts: Microbenchmarks, measurer: DeviceMeasurer, log: dict[str, Any]
 ) -> Candidate | None:
-    """The winner of a search that starts from kernels of our own, if those promise most of the gain."""
+    """The winner of a search that starts from kernels of our own, if those promise a gain."""
     space.is_raced = True
-    if space.is_mostly_for_kernels():
-        config = _by_model(space)
+    if for_kernels.are_promising(space):
+        config = for_kernels.in_kernels(space, proposed := _proposed(space))
         measurer.start()
         if not measurer.can_time:
             space.is_raced = False
-            config = _by_model(space)
+            config = for_kernels.in_kernels(space, proposed) if for_kernels.are_promising(space) else Config()
         if measurer.can_compile and any(own.is_native for own in config):
-            moves = AfterKernels(space, cutouts, measurer.profile)
+            moves = AfterKernels(space, cutouts, measurer.profile, proposed)
             return Search(moves, measurer, space.task.settings.tune_budget, log).run(config, IN_KERNELS)
     space.is_raced = False
     return None

@@ -1,6 +1,10 @@
 """How XLA calls a kernel. The layouts are those of `xla/ffi/api/c_api.h`, which jaxlib ships."""
 
+import mmap
+from collections.abc import Sequence
+
 ENTRY = "kernel"
+_FRESH_BYTES, _HUGE_PAGE = 16 << 20, 2 << 20  # the C library tends to map such a block afresh in each call
 
 # XLA first asks for the version, through an extension of type 1.
 _ENTRY = """
@@ -10,15 +14,25 @@ _ENTRY = """
 %Extension = type {{i64, i32, ptr, ptr}}
 %Metadata = type {{i64, {{i64, ptr, i32, i32}}}}
 
+declare void @team_run(ptr, ptr, i64, ptr, ptr, ptr) nounwind
+declare i32 @madvise(ptr, i64, i32) nounwind
+declare void @team_close(ptr) nounwind
+
 define internal ptr @data(ptr %list, i64 %position) alwaysinline nounwind memory(read) {{
-  %entry = getelementptr ptr, ptr %list, i64 %position
-  %buffer = load ptr, ptr %entry
+  %buffer = call ptr @entry(ptr %list, i64 %position)
   %field = getelementptr %Buffer, ptr %buffer, i32 0, i32 3
   %data = load ptr, ptr %field
   ret ptr %data
 }}
 
+define internal ptr @entry(ptr %table, i64 %position) alwaysinline nounwind memory(read) {{
+  %entry = getelementptr ptr, ptr %table, i64 %position
+  %pointer = load ptr, ptr %entry
+  ret ptr %pointer
+}}
+
 define ptr @{name}(ptr %frame) nounwind {{
+  %team = alloca [2 x ptr]
   %extension_field = getelementptr %Frame, ptr %frame, i32 0, i32 1
   %extension = load ptr, ptr %extension_field
   %is_plain = icmp eq ptr %extension, null
@@ -40,7 +54,11 @@ run:
   %arguments = load ptr, ptr %arguments_field
   %results = load ptr, ptr %results_field
   %scratch = call ptr @data(ptr %results, i64 {scratch})
-  call void @body(ptr %arguments, ptr %results, ptr %scratch)
+  {advice}
+  %handle = insertvalue [2 x ptr] zeroinitializer, ptr %frame, 0
+  store [2 x ptr] %handle, ptr %team
+  call void @body(ptr %arguments, ptr %results, ptr %scratch, ptr %team)
+  call void @team_close(ptr %team)
   ret ptr null
 }}
 """
@@ -51,6 +69,20 @@ def address(buffers: str, position: int) -> str:
     return f"call ptr @data(ptr %{buffers}, i64 {position})"
 
 
-def with_entry(functions: str, results: int) -> str:
-    """The scratch memory is one more result, so XLA accounts for it, and calls can overlap."""
-    return _ENTRY.format(name=ENTRY, scratch=results) + functions
+def with_entry(functions: str, result_bytes: Sequence[int]) -> str:
+    """The scratch memory is the last result, so XLA accounts for it, and calls can overlap."""
+    advice = "".join(_in_huge_pages(at, size) for at, size in enumerate(result_bytes) if size >= _FRESH_BYTES)
+    return _ENTRY.format(name=ENTRY, scratch=len(result_bytes) - 1, advice=advice) + functions
+
+
+def _in_huge_pages(result: int, size: int) -> str:
+    """Faults of small pages take longer than most work on them. NumPy asks for the same."""
+    if not hasattr(mmap, "MADV_HUGEPAGE"):
+        return ""
+    return f"""
+  %start{result} = {address("results", result)}
+  %number{result} = ptrtoint ptr %start{result} to i64
+  %past{result} = add i64 %number{result}, {_HUGE_PAGE - 1}
+  %rounded{result} = and i64 %past{result}, {-_HUGE_PAGE}
+  %page{result} = inttoptr i64 %rounded{result} to ptr
+  call i32 @madvise(ptr %page{result}, i64 {(size // _HUGE_PAGE - 1) * _HUGE_PAGE}, i32 {mmap.MADV_HUGEPAGE})"""

@@ -12,6 +12,7 @@ from egraph_xla.lowering.native.memory import Buffer
 from egraph_xla.lowering.native.trials import WRITE
 
 WIDEST_WINDOW = 4  # times the lanes wanted; within it, one load and a shuffle beat a load for each lane
+_SHUFFLED_BITS = 128  # processors shuffle quickly within pieces of a vector that are so long
 
 
 class Computed:
@@ -121,9 +122,29 @@ class Stored:
         if self._is_in_registers(index):
             return packed([self._written[offset] for offset in offsets])
         first, span = min(offsets), max(offsets) - min(offsets) + 1
+        if span > WIDEST_WINDOW * len(offsets) and (column := self._column(index)):
+            return column
         if span > WIDEST_WINDOW * len(offsets) or (span > len(set(offsets)) == 2):
             return packed([(self._load(index, offset, 1), 0) for offset in offsets])
         return self._load(index, first, span).shuffled([offset - first for offset in offsets])
+
+    def _column(self, index: Index) -> Lanes | None:
+        """Of short rows that are loaded whole, and transposed by shuffles that the neighbouring columns share."""
+        side, offsets = _SHUFFLED_BITS // DTYPES[self._in_memory].bits, index.offsets
+        column, count = offsets[0] % side, len(offsets)
+        multiples = count, self.type.size * self._parts, *(own - column for own in offsets), *dict(index.terms).values()
+        if side > 4 or not self.is_finished or any(own % side for own in multiples):
+            return None
+        rows = [self._load(index, offset - column, side) for offset in offsets]
+        vectors = [packed([(row, lane) for row in rows[at::side] for lane in range(side)]) for at in range(side)]
+        while len(vectors) > 1:
+            starts = (start + count * half for start in range(0, count, side) for half in range(2))
+            lanes = [start + lane for start in starts for lane in range(column % 2, side, 2)]
+            vectors, column = (
+                [x.shuffled(lanes, y) for x, y in zip(vectors[::2], vectors[1::2], strict=True)],
+                column // 2,
+            )
+        return vectors[0]
 
     def _is_in_registers(self, index: Index) -> bool:
         """While it is being written, an inner loop might have changed it in an earlier trip."""

@@ -5,7 +5,7 @@ Doing that here spares most of LLVM's passes, which take far longer than the cod
 
 import contextlib
 import itertools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
@@ -14,7 +14,7 @@ from egraph_xla.lowering.native.memory import Buffer, place_temporaries
 if TYPE_CHECKING:
     from egraph_xla.lowering.native.trials import Trial
 
-_PARAMETERS = "ptr %arguments, ptr %results, ptr %scratch"
+_MEMORY = "ptr %arguments, ptr %results, ptr %scratch"
 _T = TypeVar("_T")
 
 
@@ -43,11 +43,27 @@ class Block:
 @dataclass(eq=False)
 class Function:
     name: str
+    parameters: str = f"{_MEMORY}, ptr %team"
     size: int = 0  # in instructions
     lines: list[str | tuple[Owner, str]] = field(default_factory=list)
     variables: list[str] = field(default_factory=list)
     buffers: dict[Owner, Buffer] = field(default_factory=dict)
     known: dict[Hashable, tuple[Any, Block]] = field(default_factory=dict)
+
+    @property
+    def used(self) -> list[Buffer]:
+        return list(dict.fromkeys(buffer for owner, buffer in self.buffers.items() if owner.is_loaded))
+
+
+class Routine(NamedTuple):
+    """A function that serves several steps. It takes a table of pointers, and scratch memory of its own."""
+
+    name: str
+    scratch_bytes: int
+
+
+class _Always:
+    is_loaded = True
 
 
 class Builder:
@@ -168,33 +184,62 @@ class Builder:
         self.say(f"{done}:")
 
     @contextlib.contextmanager
-    def outlined(self) -> Iterator[None]:
-        """In a function of its own, which shares only memory with its caller."""
-        function, outer = Function(self.fresh("part")), self._blocks
+    def _within(self, function: Function) -> Iterator[None]:
         self._functions.append(function)
-        self._blocks = [Block(function, 0, 0, function.lines)]
+        outer, self._blocks = self._blocks, [Block(function, 0, 0, function.lines)]
         yield
         self._blocks = outer
-        self.say(f"call void @{function.name}({_PARAMETERS})")
+
+    @contextlib.contextmanager
+    def outlined(self) -> Iterator[None]:
+        """In a function of its own, which shares only memory with its caller."""
+        with self._within(function := Function(self.fresh("steps"))):
+            yield
+        self.say(f"call void @{function.name}({function.parameters})")
+
+    @contextlib.contextmanager
+    def in_threads(self, parts: int) -> Iterator[Register]:
+        """As `outlined`, but it runs once for each part, in any order or at once. Yields the part's number."""
+        with self._within(function := Function(self.fresh("part"), f"{_MEMORY}, i64 %part")):
+            yield Register("%part", 1)
+        self.say(f"call void @team_run(ptr %team, ptr @{function.name}, i64 {parts}, {_MEMORY})")
+
+    def routine(self, count: int, write: Callable[[list[Buffer]], None]) -> Routine:
+        """`write` is given a buffer for each pointer."""
+        first, loops, self._loops = len(self._functions), self._loops, []
+        with self._within(function := Function(self.fresh("routine"))):
+            write([self.buffer(0, f"call ptr @entry(ptr %arguments, i64 {at})") for at in range(count)])
+        self._loops = loops
+        return Routine(function.name, _placed(self._functions[first:]))
+
+    def call(self, routine: Routine, buffers: Sequence[Buffer]) -> None:
+        table, scratch = self.buffer(8 * len(buffers)), self.buffer(routine.scratch_bytes)
+        for at, buffer in enumerate(buffers):
+            self.say(
+                f"store ptr {buffer.name}, ptr {self.pinned(f'getelementptr ptr, ptr {table.name}, i64 {at}').name}"
+            )
+        for buffer in (*buffers, table, scratch):
+            self.touch(_Always(), buffer)
+        self.say(f"call void @{routine.name}(ptr {table.name}, ptr %results, ptr {scratch.name}, ptr %team)")
 
     def finished(self) -> tuple[str, int]:
         """The functions, of which `body` is the first, and the bytes of scratch memory that they need."""
-        used = {
-            function: dict.fromkeys(buffer for owner, buffer in function.buffers.items() if owner.is_loaded)
-            for function in self._functions
-        }
-        for function, buffers in used.items():
-            for buffer in buffers:
-                buffer.functions.add(function.name)
-        scratch = place_temporaries(dict.fromkeys(itertools.chain(*used.values())))
+        scratch = _placed(self._functions)
         lines = list(self.globals)
-        for function, buffers in used.items():
-            lines.append(f"define internal void @{function.name}({_PARAMETERS}) noinline nounwind {{")
+        for function in self._functions:
+            lines.append(f"define internal void @{function.name}({function.parameters}) noinline nounwind {{")
             lines += function.variables
-            lines += (f"{own.name} = {own.address}" for own in buffers)
+            lines += (f"{own.name} = {own.address}" for own in function.used)
             lines += (own if isinstance(own, str) else own[1] for own in function.lines if _is_kept(own))
             lines.append("ret void\n}")
         return "\n".join(lines), scratch
+
+
+def _placed(functions: Sequence[Function]) -> int:
+    for function in functions:
+        for buffer in function.used:
+            buffer.functions.add(function.name)
+    return place_temporaries(dict.fromkeys(buffer for function in functions for buffer in function.used))
 
 
 def _is_kept(line: str | tuple[Owner, str]) -> bool:

@@ -27,6 +27,7 @@ class Coder:
         self._builder, self._processor, self._forms = builder, processor, forms
         self._width, self._tables = 1, dict[Literal, Table]()
         self._waiting: tuple[list[Body], list[Fold]] | None = None
+        self._is_closed = False
 
     def constant(self, value: Number, dtype: str) -> Value:
         if DTYPES[dtype].kind == "complex":
@@ -119,8 +120,7 @@ class Coder:
         if self._waiting:
             self._waiting[0].append(with_width)
         else:
-            Nest(self._builder, shape, (), [with_width], []).write(self._processor)
-            self._width = 1
+            self._write(Nest(self._builder, shape, (), [with_width], []))
 
     def fill(self, out: Stored, source: Any) -> None:
         self.each(out.shape, lambda at: out.stage(at, source[at]))
@@ -135,11 +135,11 @@ class Coder:
     ) -> None:
         if not math.prod(shape):
             empty = accumulator(0)
-            self.each(out.shape, lambda at: out.stage(at, empty.result(empty.start)))
+            self.each(out.shape, lambda at: out.__setitem__(at, empty.result(empty.start)))
         elif self._waiting:
             self._waiting[1].append(Fold(out, term, accumulator))
         else:
-            Nest(self._builder, shape, over, [], [Fold(out, term, accumulator)]).write(self._processor)
+            self._write(Nest(self._builder, shape, over, [], [Fold(out, term, accumulator)]))
 
     @contextlib.contextmanager
     def one_nest(self, shape: Shape, over: Shape) -> Iterator[None]:
@@ -147,7 +147,15 @@ class Coder:
         waiting = self._waiting = [], []
         yield
         self._waiting = None
-        Nest(self._builder, shape, over, *waiting).write(self._processor)
+        self.closed()._write(Nest(self._builder, shape, over, *waiting))
+
+    def closed(self) -> "Coder":
+        self._is_closed = True
+        return self
+
+    def _write(self, nest: Nest) -> None:
+        is_closed, self._is_closed = self._is_closed, False
+        nest.write(self._processor, is_closed)
         self._width = 1
 
 

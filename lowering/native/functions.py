@@ -23,6 +23,7 @@ from egraph_xla.search.rewriting import rewrite
 # In two pieces. The first has so few bits that its products with exponents are exact.
 _LOG_OF_TWO = {"f32": (0.693145751953125, 1.4286068203094173e-06), "f64": (0.6931471803691238, 1.9082149292705877e-10)}
 _EXPONENTIAL_DEGREE, _LOGARITHM_TERMS = {"f32": 7, "f64": 13}, {"f32": 4, "f64": 10}  # of Taylor's series
+_MODERATE = 40  # beyond it, the larger of exp(x) and 1 hides the other in an f64
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # the even numbers
 _DIGAMMA_ROOT = 1.4616321449683622, 9.549995429965697e-17  # in two pieces
 _DIGAMMA_SHIFT = 10  # from there on, those give all the digits of an f64
@@ -31,6 +32,8 @@ _DIGAMMA_SHIFT = 10  # from there on, those give all the digits of an f64
 def apply(code: Any, op: str, operands: Sequence[Lanes], forms: Forms) -> Lanes:
     if op in _WRITTEN_HERE:
         return _WRITTEN_HERE[op](*operands)
+    if op == "Remainder":
+        return _remainder(code, *operands)
     dtype, last, graph = operands[0].dtype, operands[-1].known, None
     if op == "Power" and forms.has_fixed_powers and last is not None and last.size == 1:
         graph = _by_the_rules("scalar.egg", op, dtype, Literal.of(last[0]))
@@ -46,8 +49,7 @@ def _by_the_rules(file: str, op: str, dtype: str, last: Literal | None = None) -
     operands = [Node(PARAMETER, (), (ROOT, at), type) for at in range(count)]
     operands[-1:] = [Node("Constant", (), (last,), type)] if last else operands[-1:]
     nodes = (*operands, Node(op, tuple(range(count)), (), type))
-    text = next(own for own in library.built_in_texts() if own.path.parts[-2:] == ("standard", file))
-    graph = rewrite(Graph(nodes, (count,)), library.compile_file(text).rules, heeds_worth=False)
+    graph = rewrite(Graph(nodes, (count,)), library.built_in_rules("standard", file), heeds_worth=False)
     return graph if graph.nodes != nodes else None
 
 
@@ -82,37 +84,43 @@ def _layout(x: Lanes) -> tuple[str, int, int]:
     return f"u{x.bits}", int(float_info(x.dtype).nmant), int(float_info(x.dtype).maxexp) - 1
 
 
-def _growth(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """exp(x) is one more than the first, times the other two. They are powers of two, and neither overflows."""
-    (whole, mantissa, bias), (high, low) = _layout(x), _LOG_OF_TWO[x.dtype]
-    limit, rounder = math.log(2) * (bias + mantissa + 4), 1.5 * 2.0**mantissa
-    x = (x > limit).select(limit, x)
-    x = (x < -limit).select(-limit, x)
+def _growth(x: Lanes, offset: int) -> tuple[Lanes, Lanes]:
+    """exp(x) is one more than the first, times a power of two. The second ends in its exponent plus `offset`."""
+    (whole, mantissa, _), (high, low) = _layout(x), _LOG_OF_TWO[x.dtype]
+    rounder = 1.5 * 2.0**mantissa + offset
     rounded = x.multiply_add(1 / math.log(2), rounder)
     octaves = rounded - rounder
     rest = octaves.multiply_add(-low, octaves.multiply_add(-high, x))
     series = [1 / math.factorial(power) for power in range(2, _EXPONENTIAL_DEGREE[x.dtype] + 1)]
-    exponents = rounded.bitcast(whole) - x.like(rounder).bitcast(whole) + 2 * bias
-    first, second = ((own << mantissa).bitcast(x.dtype) for own in (exponents >> 1, exponents - (exponents >> 1)))
-    return (rest * rest).multiply_add(_polynomial(rest, series), rest), first, second
+    return (rest * rest).multiply_add(_polynomial(rest, series), rest), rounded.bitcast(whole)
 
 
 def _exponential(x: Lanes) -> Lanes:
-    growth, first, second = _growth(x)
+    """The power of two comes in two factors, so that neither overflows."""
+    _, mantissa, bias = _layout(x)
+    limit = math.log(2) * (bias + mantissa + 4)
+    x = (x > limit).select(limit, x)
+    growth, exponent = _growth((x < -limit).select(-limit, x), 2 * bias)
+    first, second = ((own << mantissa).bitcast(x.dtype) for own in (exponent >> 1, exponent - (exponent >> 1)))
     return growth.multiply_add(first, first) * second
 
 
 def _moderate_exponential_minus_one(x: Lanes) -> Lanes:
-    growth, first, second = _growth(x)
-    return growth.multiply_add(first * second, first * second - 1)
+    """For |x| up to `_MODERATE`."""
+    _, mantissa, bias = _layout(x)
+    growth, exponent = _growth(x, bias)
+    power = (exponent << mantissa).bitcast(x.dtype)
+    return growth.multiply_add(power, power - 1)
 
 
 def _exponential_minus_one(x: Lanes) -> Any:
-    return x.equals(0).select(x, (x > 40).select(_exponential(x), _moderate_exponential_minus_one(x)))
+    moderate = _moderate_exponential_minus_one((x < -_MODERATE).select(-_MODERATE, x))
+    return x.equals(0).select(x, (x > _MODERATE).select(_exponential(x), moderate))
 
 
 def _tanh(x: Lanes) -> Lanes:
-    grown = _moderate_exponential_minus_one((abs(x) > 20).select(20, abs(x)) * 2)
+    doubled = abs(x) * 2
+    grown = _moderate_exponential_minus_one((doubled > _MODERATE).select(_MODERATE, doubled))
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
@@ -135,6 +143,19 @@ def _logarithm(x: Lanes, extra: Lanes | float = -0.0) -> Any:
 def _logarithm_plus_one(x: Lanes) -> Any:
     total = x + 1
     return total.equals(1).select(x, _logarithm(total, (x - (total - 1)) / total))
+
+
+def _remainder(code: Any, x: Lanes, y: Lanes) -> Lanes:
+    """Of two f32 it is exact in f64, unless the quotient is huge."""
+    if x.dtype != "f32":
+        return x.library("fmod", y) if x.kind == "float" else x % y
+    quotient = (x.convert("f64") / y.convert("f64")).intrinsic("trunc")
+    rest = (x.convert("f64") - quotient * y.convert("f64")).convert("f32").intrinsic("copysign", x)
+    is_rare = ~((abs(quotient) < 2.0**28) & (abs(y) > 2.0**-100))  # or the result could be subnormal
+    found = code.variable((abs(x) < abs(y)).select(x, rest), rest.width)
+    code.when(is_rare.any(), lambda: found.set(x.library("fmod", y)))
+    result: Lanes = found.get()
+    return result
 
 
 def _digamma(x: Lanes) -> Any:

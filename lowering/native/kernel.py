@@ -1,7 +1,9 @@
 """A graph as the functions of a kernel: its loops and branches, and which buffer holds each value."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Sequence
+import itertools
+import math
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,16 +11,17 @@ from egraph_xla.ir.graph import CAPTURE, OPAQUE, PARAMETER, ROOT, WHILE, Graph, 
 from egraph_xla.ir.types import TensorType
 from egraph_xla.lowering.native import abi
 from egraph_xla.lowering.native.arrays import Stored
-from egraph_xla.lowering.native.builder import Builder
+from egraph_xla.lowering.native.builder import Builder, Routine
 from egraph_xla.lowering.native.coder import Coder
 from egraph_xla.lowering.native.machine import Processor
 from egraph_xla.lowering.native.memory import Buffer
 from egraph_xla.lowering.native.preparing import prepared
 from egraph_xla.lowering.native.schedule import Schedule, Step, regions_of
 from egraph_xla.ops import OPS
-from egraph_xla.ops.kernels import Forms
+from egraph_xla.ops.kernels import Forms, size_of_work
 
 _LARGEST_FUNCTION = 2500  # instructions; LLVM's time grows faster than a function does
+_SMALLEST_ROUTINE = 1024  # elements of a step, beside which a call costs little
 _FREE, _UNUSED = -1, -2  # as nodes: what an empty buffer holds, and a result that nothing reads
 _SMALLEST_ALIASED = 256  # bytes. XLA may have to copy such an argument first, which costs more than we would.
 
@@ -32,7 +35,7 @@ class Source(NamedTuple):
 
 
 def write_kernel(graph: Graph, forms: Forms, processor: Processor) -> Source:
-    return _Writer(prepared(graph), forms, processor).write()
+    return _Writer(prepared(graph, processor), forms, processor).write()
 
 
 class _Scope:
@@ -62,11 +65,12 @@ class _Writer:
         self._builder = Builder()
         self._code = Coder(self._builder, processor, forms)
         self._arrays: dict[int, Any] = {}
+        self._routines: dict[Hashable, Routine] = {}
         self._parameters = {node.attrs: index for index, node in enumerate(self._nodes) if node.op == PARAMETER}
 
     def write(self) -> Source:
         builder, results, overwritten = self._builder, self._graph.results, self._overwritten_arguments()
-        sizes = (self._nodes[own].type.nbytes for own in results)
+        sizes = [self._nodes[own].type.nbytes for own in results]
         outs = [builder.buffer(size, abi.address("results", at)) for at, size in enumerate(sizes)]
         for (scope, position), index in self._parameters.items():
             if index in overwritten:
@@ -76,7 +80,7 @@ class _Writer:
         self._scope(ROOT, results, outs, {outs[at]: index for index, at in overwritten.items()})
         functions, scratch_bytes = builder.finished()
         aliases = tuple((at, self._nodes[index].attrs[1]) for index, at in overwritten.items())
-        return Source(abi.with_entry(functions, len(results)), scratch_bytes, aliases)
+        return Source(abi.with_entry(functions, [*sizes, scratch_bytes]), scratch_bytes, aliases)
 
     def _overwritten_arguments(self) -> dict[int, int]:
         """Each with the result that is an update of it."""
@@ -137,12 +141,12 @@ class _Writer:
             sources.append(self._copy(value).finished() if is_in_the_way else self._array(value))
         for (value, out), source in zip(moves, sources, strict=True):
             array = Stored(self._builder, self._nodes[value].type, out)
-            self._code.fill(array, source)
+            self._code.closed().fill(array, source)
             array.in_memory()
 
     def _copy(self, index: int, buffer: Buffer | None = None) -> Stored:
         copy = Stored(self._builder, self._nodes[index].type, buffer)
-        self._code.fill(copy, self._array(index))
+        self._code.closed().fill(copy, self._array(index))
         return copy
 
     def _buffer_for(self, index: int, type: TensorType, scope: _Scope, nest: Step | None = None) -> Buffer:
@@ -170,8 +174,14 @@ class _Writer:
     def _step(self, step: Step, scope: _Scope) -> None:
         index, node = step.nodes[0], self._nodes[step.nodes[0]]
         if node.op != OPAQUE:
-            made = self._op(index, node, scope) if step.shape is None else self._nest(step, scope)
-            self._arrays |= {own: array.finished() for own, array in made.items()}
+            made, arrays = zip(*self._outputs(step, scope), strict=True)
+            if self._is_large(step):
+                is_needed = [step.shape is None or scope.last_read[own] > scope.position for own in made]
+                self._call(step, arrays, is_needed)
+                arrays = tuple(Stored(self._builder, own.type, own.buffer) for own in arrays)
+            else:
+                self._compute(step, arrays)
+            self._arrays |= {own: array.finished() for own, array in zip(made, arrays, strict=True)}
             return
         op, results = node.attrs[1], self._schedule.outputs[index]
         outs = (self._loop if op.name == WHILE else self._branches if op.regions else self._identity)(
@@ -180,30 +190,60 @@ class _Writer:
         for at, own in results.items():
             self._found_in(outs[at], own)
 
-    def _nest(self, step: Step, scope: _Scope) -> dict[int, Stored]:
-        made = {}
-        with self._code.one_nest(step.shape or (), step.over):
-            for index in step.nodes:
-                node = self._nodes[index]
-                buffer = self._buffer_for(index, node.type, scope, None if node.op == "Reduce" else step)
-                self._arrays[index] = made[index] = out = Stored(self._builder, node.type, buffer)
+    def _outputs(self, step: Step, scope: _Scope) -> list[tuple[int, Stored]]:
+        """The arrays that a step writes, each with its node."""
+        index, node = step.nodes[0], self._nodes[step.nodes[0]]
+        if OPS[node.op].overwrites:
+            return [(index, self._taken_over(node.args[0], index, scope, self._schedule.reads(node.args[1:])))]
+        parts = self._schedule.outputs[index]
+        types = [(parts.get(at, _UNUSED), own) for at, own in enumerate(node.type.parts)]
+        found = []
+        for own, type in types or [(own, self._nodes[own].type) for own in step.nodes]:
+            is_in_place = step.shape is not None and self._nodes[own].op != "Reduce"
+            buffer = self._buffer_for(own, type, scope, step if is_in_place else None)
+            found.append((own, Stored(self._builder, type, buffer)))
+        return found
+
+    def _compute(self, step: Step, outs: Sequence[Stored]) -> None:
+        if step.shape is None:
+            node = self._nodes[step.nodes[0]]
+            if node.type.nbytes:
+                operands = OPS[node.op].grouped(list(map(self._array, node.args)))
+                OPS[node.op].compute(self._code, list(outs) if node.type.parts else outs[0], *operands, *node.attrs)
+            return
+        with self._code.one_nest(step.shape, step.over):
+            for index, out in zip(step.nodes, outs, strict=True):
+                node, self._arrays[index] = self._nodes[index], out
                 if node.op == "Reduce":
                     OPS[node.op].compute(self._code, out, self._array(node.args[0]), *node.attrs)
                 else:
                     self._code.fill(out, self._computed(node))
-        return made
 
-    def _op(self, index: int, node: Node, scope: _Scope) -> dict[int, Stored]:
-        record, parts = OPS[node.op], self._schedule.outputs[index]
-        if record.overwrites:
-            outs = [self._taken_over(node.args[0], index, scope, self._schedule.reads(node.args[1:]))]
-        else:
-            types = [(parts.get(at, _UNUSED), own) for at, own in enumerate(node.type.parts)] or [(index, node.type)]
-            outs = [Stored(self._builder, type, self._buffer_for(own, type, scope)) for own, type in types]
-        if node.type.nbytes:
-            operands = record.grouped(list(map(self._array, node.args)))
-            record.compute(self._code, outs if node.type.parts else outs[0], *operands, *node.attrs)
-        return {own: outs[at] for at, own in parts.items()} if node.type.parts else {index: outs[0]}
+    def _is_large(self, step: Step) -> bool:
+        node = self._nodes[step.nodes[0]]
+        work = size_of_work(node, [self._nodes[arg].type for arg in node.args])
+        return max(work, math.prod(step.shape or ())) >= _SMALLEST_ROUTINE
+
+    def _call(self, step: Step, outs: Sequence[Stored], is_needed: Sequence[bool]) -> None:
+        """Equal steps, as of a network's layers, share their code."""
+        form, read = self._schedule.form(step)
+        passed = [*(self._arrays[own] for own in read), *itertools.compress(outs, is_needed)]
+
+        def write(buffers: list[Buffer]) -> None:
+            given = iter([Stored(self._builder, own.type, buffer) for own, buffer in zip(passed, buffers, strict=True)])
+            outer, self._arrays = self._arrays, {own: next(given).finished() for own in read}
+            inner = [
+                next(given) if needed else self._code.array(own.type)
+                for own, needed in zip(outs, is_needed, strict=True)
+            ]
+            for array in itertools.compress(inner, is_needed):
+                array.in_memory()
+            self._compute(step, inner)
+            self._arrays = outer
+
+        if (key := (form, *is_needed)) not in self._routines:
+            self._routines[key] = self._builder.routine(len(passed), write)
+        self._builder.call(self._routines[key], [own.in_memory() for own in passed])
 
     def _identity(self, node: Node, results: dict[int, int], scope: _Scope) -> dict[int, Buffer]:
         """A barrier; or an op with no operands, whose results are empty or undefined."""

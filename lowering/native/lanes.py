@@ -137,7 +137,7 @@ class Lanes:
         return self.like(other) / self
 
     def __mod__(self, other: Any) -> "Lanes":
-        return self.library("fmod", other) if self.kind == "float" else self._divided("rem", self.like(other), self)
+        return self._divided("rem", self.like(other), self)
 
     def _divided(self, instruction: str, by: "Lanes", by_zero: Any) -> "Lanes":
         """The processor traps on a divisor of 0, and where the quotient overflows."""

@@ -2,7 +2,7 @@
 
 import threading
 from functools import cache
-from importlib import import_module
+from importlib import import_module, resources
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +10,8 @@ import jax
 from egraph_xla.lowering.native import abi
 from egraph_xla.system import cache as disk
 
+_TEAM = "egraph_xla_team"
+_PAUSES = {"x86": "pause", "aarch64": "isb", "arm64": "isb"}  # what a thread runs while it waits
 _lock = threading.Lock()
 _loaded: dict[str, Any] = {}  # by name. An executable may call one at any time, so none is ever unloaded.
 
@@ -26,6 +28,7 @@ def _llvm() -> Any:
     llvm = import_module("llvmlite.binding")
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
     return llvm
 
 
@@ -65,14 +68,25 @@ def _linker() -> Any:
     return _llvm().create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
+def _library(ir: str) -> Any:
+    key = disk.digest("object code", ir, host(), _llvm().llvm_version_info)
+    if not (code := disk.get(key)):
+        disk.put(key, code := object_code(ir, *host()))
+    return _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
+
+
+@cache
+def _team() -> Any:
+    pause = next((own for start, own in _PAUSES.items() if host()[0].startswith(start)), "")
+    ir = resources.files(__package__).joinpath("team.ll").read_text().replace("PAUSE", pause)
+    return _library(ir).export_symbol("team_run").link(_linker(), _TEAM)
+
+
 def linked(name: str, ir: str) -> int:
     """The address of its entry. Raises RuntimeError if it does not compile or load."""
     if name not in _loaded:
-        key = disk.digest("object code", ir, host(), _llvm().llvm_version_info)
-        if not (code := disk.get(key)):
-            disk.put(key, code := object_code(ir, *host()))
-        library = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
-        _loaded[name] = library.export_symbol(abi.ENTRY).link(_linker(), name)
+        _team()
+        _loaded[name] = _library(ir).add_jit_library(_TEAM).export_symbol(abi.ENTRY).link(_linker(), name)
     return int(_loaded[name][abi.ENTRY])
 
 

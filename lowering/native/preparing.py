@@ -1,35 +1,48 @@
 """A kernel's graph in the form that the schedule expects."""
 
+from collections import Counter
 from dataclasses import replace
 
-from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import integer_range
 from egraph_xla.ir.graph import CAPTURE, OPAQUE, RESULT, ROOT, Graph, Node, OpaqueOp, Scope
 from egraph_xla.ir.types import UNMODELLED
-from egraph_xla.ops.dots import label_sizes
+from egraph_xla.lowering.native import products
+from egraph_xla.lowering.native.machine import Processor
 from egraph_xla.transforms.editor import Editor
 from egraph_xla.transforms.loops import Loop, Replacement, with_loops_changed
 from egraph_xla.transforms.sites import SiteMap, Sites
 from egraph_xla.transforms.steps import MOST_TRIPS, Steps
 
-_SHORTEST_ROW = 8  # elements, from which a product runs well in vectors along it
-_FEWEST_USES = 4  # of a matrix, that repay its transpose
 
-
-def prepared(graph: Graph) -> Graph:
-    """Every carry is needed, each guard is a branch, and a matrix that a loop multiplies by is laid out for that."""
+def prepared(graph: Graph, processor: Processor) -> Graph:
+    """Every carry is needed, each guard is a branch, and a `Materialize` is a copy for a product."""
     graph = with_loops_changed(graph, Sites(SiteMap(graph)), _without_needless_carries) or graph
+    graph = _with_plain_products(graph)
     editor, moved = Editor(graph.scopes), list[int]()
     for node in graph.nodes:
         args = tuple(moved[arg] for arg in node.args)
-        if node.op == "DotGeneral":
-            moved.append(_with_long_rows(editor, node._replace(args=args)))
+        if node.op in ("DotGeneral", "Convolution"):
+            moved.append(products.laid_out(editor, node._replace(args=args), processor))
         elif node.op == "Guarded":
             moved.append(_as_branch(editor, node._replace(args=args)))
         elif node.op == "Part" and (branch := editor.nodes[args[0]]).op == OPAQUE:
             moved.append(editor.add(Node(RESULT, args, (branch.attrs[0], *node.attrs), node.type)))
         else:
             moved.append(editor.add(node._replace(args=args)))
+    return editor.finished(graph, moved)
+
+
+def _with_plain_products(graph: Graph) -> Graph:
+    """With no transposes around them, and without the barriers that were meant for XLA."""
+    editor, moved = Editor(graph.scopes), list[int]()
+    uses = Counter([*graph.roots, *(arg for node in graph.nodes for arg in node.args)])
+    for old in graph.nodes:
+        node = old._replace(args=tuple(moved[arg] for arg in old.args))
+        if node.op == "Transpose" and graph.nodes[old.args[0]].op == "DotGeneral" and uses[old.args[0]] == 1:
+            node = products.transposed(editor.nodes[node.args[0]], node)
+        elif node.op == "DotGeneral":
+            node = products.without_transposes(editor, node)
+        moved.append(node.args[0] if node.op == "Materialize" else editor.add(node))
     return editor.finished(graph, moved)
 
 
@@ -56,24 +69,6 @@ def _with_bounded_counters(loop: Loop, trips: int) -> Loop:
     counting = {at: loop.updates[at] for at in range(len(loop.starts)) if loop.carry(at) in bounded}
     loop = loop.substituted(bounded)
     return loop.with_updates(counting.get(at, own) for at, own in enumerate(loop.updates))
-
-
-def _with_long_rows(editor: Editor, dot: Node) -> int:
-    """Vectors run along the result's rows if those are long, and else along the sum."""
-    (*sides, result), args = einsum.parse(dot.attrs[0]), list(dot.args)
-    sizes = label_sizes(dot.attrs[0], *(editor.type_of(arg).shape for arg in args))
-    long = [label for label in (*result[-1:], *einsum.without(sides[0], result)[-1:]) if sizes[label] >= _SHORTEST_ROW]
-    inner = max(editor.scope_of[arg] for arg in args)
-    for at, labels in enumerate(sides if long else ()):
-        scope, uses = inner, 1.0
-        while scope > max(ROOT, editor.scope_of[args[at]]):
-            scope, uses = editor.scopes[scope].parent, uses * editor.scopes[scope].trips
-        if long[0] in labels[:-1] and uses >= _FEWEST_USES:
-            sides[at] = (*einsum.without(labels, long[:1]), long[0])
-            args[at] = editor.make("Transpose", [args[at]], einsum.positions(sides[at], labels))
-    return editor.add(
-        dot._replace(args=tuple(args), attrs=(einsum.spec_of(sides[0], sides[1], result), *dot.attrs[1:]))
-    )
 
 
 def _as_branch(editor: Editor, guarded: Node) -> int:

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import NamedTuple
@@ -14,16 +14,23 @@ from egraph_xla.lowering.native.tiling import IN_ORDER
 from egraph_xla.ops import OPS, Trait, ops_with
 from egraph_xla.ops.movement import merges_axes
 
-_SAME = (CAPTURE, "Materialize", "AtRunTime")
+_SAME = (CAPTURE, "AtRunTime")
 ALIASES = (*_SAME, "Reshape")  # the same elements in the same order
 OUTPUTS = (RESULT, "Part")
 _VIEWS = ops_with(Trait.VIEW) | {*_SAME, "DynamicSlice", "Constant", "Iota"}  # free to compute again
-_ALIGNED = ops_with(Trait.ELEMENTWISE) | set(_SAME)  # each element comes from the same place of the operands
+_ALIGNED = ops_with(Trait.ELEMENTWISE) | {
+    *_SAME,
+    "Materialize",
+}  # each element comes from the same place of the operands
 _READ_ONCE = ops_with(Trait.FUSES_OPERANDS | Trait.IN_PLACE | Trait.BRANCHING) | {
     "ScatterAdd",
     "Scatter",
     "ScatterBlocks",
 }
+_FREE = {"BroadcastInDim", "Constant", "Iota", "Reshape"}
+_CHEAP = {"Add", "Subtract", "Multiply", "Negate", "Compare", "Select", "Convert", "Maximum", "Minimum", "And", "Not"}
+_LARGE_ARRAY = 4096
+_BEYOND_THE_CACHE, _MOST_RECOMPUTED, _FEWEST_REUSES = 1 << 16, 4, 8
 _SEAMED = ops_with(Trait.BRANCHING)
 _MOST_STREAMS, _LONG_ARRAY = 8, 128  # that one loop writes, unless each follows from the last; and their elements
 
@@ -109,6 +116,21 @@ class Schedule:
             found.update(self.reads(yields), *(step.reads for step in self._pending[scope]))
         return {own for own in found if self.scopes[own] <= node.attrs[0]}
 
+    def form(self, step: Step) -> tuple[Hashable, list[int]]:
+        """What is equal for steps that can share their code, and the stored nodes that this one reads, in its order."""
+        numbers, described, read = dict[int, int](), list[Hashable](), list[int]()
+
+        def number(index: int) -> int:
+            if index not in numbers:
+                node = self._nodes[index]
+                if is_read := self.is_stored[index] and index not in step.nodes:
+                    read.append(index)
+                described.append(node.type if is_read else (node.op, node.attrs, node.type, *map(number, node.args)))
+                numbers[index] = len(described) - 1
+            return numbers[index]
+
+        return (tuple(map(number, step.nodes)), *described), read
+
     def predecessor(self, index: int) -> int | None:
         """The node that this one would best overwrite."""
         node = self._nodes[index]
@@ -135,16 +157,19 @@ class Schedule:
     def _stored(self) -> list[bool]:
         """A value is computed where it is read if that computes each element once."""
         nodes, scopes = self._nodes, self.scopes
-        stored = [not _is_lazy(node) for node in nodes]
+        stored = [not _is_lazy(node) or node.op == "Materialize" for node in nodes]
         readers, is_wanted = [set[int]() for _ in nodes], [False] * len(nodes)  # through views; and in memory
         overwriters, behind_them = self._overwriters()
+        is_shared = [False] * len(nodes)  # stored only because it has several readers
         too_late = [0] * len(nodes)  # the overwriters that must have run when each is read
         for result in self._graph.results:
             is_wanted[result], too_late[result] = True, -1
         for index in reversed(range(len(nodes))):
             node = nodes[index]
             if node.op not in _VIEWS:
-                stored[index] |= is_wanted[index] or len(readers[index]) > 1 or node.type.size <= 1
+                stored[index] |= is_wanted[index] or node.type.size <= 1
+                is_shared[index] = len(readers[index]) > 1 and not stored[index]
+                stored[index] |= is_shared[index]
             if node.args and node.type.size < nodes[node.args[0]].type.size:  # a part is cheaper to copy than the whole
                 stored[index] |= bool(overwriters[behind(nodes, node.args[0], ALIASES)] & too_late[index])
             is_view = node.op in _VIEWS and not stored[index]
@@ -158,6 +183,21 @@ class Schedule:
             if node.op == "Reshape" and merges_axes(nodes[node.args[0]].type.shape, node.type.shape):
                 source = behind(nodes, node.args[0], _SAME)
                 stored[source] |= nodes[source].op != "Constant"
+                is_wanted[source] = True
+        return self._recomputing(stored, is_shared)
+
+    def _recomputing(self, stored: list[bool], is_shared: list[bool]) -> list[bool]:
+        """A large value is not stored for its readers if a few cheap ops give it from one other."""
+        cones: list[set[int]] = []  # each node's ops, and as `~index` the large stored values that those read
+        for index, node in enumerate(self._nodes):
+            large = (arg for arg in node.args if self._nodes[arg].type.size * _FEWEST_REUSES > node.type.size)
+            cone = {index}.union(*({~arg} if stored[arg] else cones[arg] for arg in large))
+            cones.append(cone if len(cone) <= _LARGEST.ops else {~index, ~index - 1})
+            if is_shared[index] and node.type.nbytes >= _BEYOND_THE_CACHE:
+                ops = [self._nodes[own].op for own in cone if own >= 0 and self._nodes[own].op not in _FREE]
+                read = [self._nodes[~own].type.nbytes for own in cone if own < 0]
+                is_cheap = len(ops) <= _MOST_RECOMPUTED and _CHEAP.issuperset(ops)
+                stored[index] = not (is_cheap and sum(read) <= node.type.nbytes)
         return stored
 
     def _overwriters(self) -> tuple[dict[int, int], list[int]]:
@@ -246,6 +286,8 @@ class Schedule:
         is_long, is_a_sequel = math.prod(step.shape) > _LONG_ARRAY, nest.nodes[-1] in step.aligned
         if is_long and len(nest.nodes) >= _MOST_STREAMS and not is_a_sequel:
             return False
+        if math.prod(step.shape) > _LARGE_ARRAY and step.reads.isdisjoint({*nest.nodes, *nest.reads}):
+            return False  # it would only be computed, and kept, sooner
         reductions = {own for own in nest.nodes if self._nodes[own].op == "Reduce"}
         is_ready = step.moved.isdisjoint(nest.nodes) and step.aligned.isdisjoint(reductions)
         return is_ready and (not (nest.over and step.over) or nest.over == step.over)

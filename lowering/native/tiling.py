@@ -18,6 +18,7 @@ _CHAINS = 4  # of additions that a processor overlaps
 # So many terms are added one after another, and so give the same bits whatever their loop is fused with.
 IN_ORDER = 16
 _SAMPLED_POINTS = 4
+_CACHED = 1 << 15  # elements that stay in the second cache while others pass through
 
 Point = tuple[Shape, ...]  # for each axis, the offset of each lane
 
@@ -28,6 +29,11 @@ class Tiling(NamedTuple):
     width: int
     steps: Shape  # the extent of a tile on each axis
     chains: int = 1  # of partial results, for each result of a reduction
+    kept: Shape = ()  # the axes that are not reduced, from the outermost loop inwards
+    instructions: float = 0  # of the whole nest, roughly
+
+    def trips(self, axis: int) -> int:
+        return -(-self.sizes[axis] // self.steps[axis])
 
 
 @lru_cache(maxsize=1 << 10)
@@ -53,9 +59,21 @@ def choose_tiling(shape: Shape, over: Collection[int], trial: Trial, processor: 
     is_in_order = math.prod(shape[axis] for axis in over) <= IN_ORDER
     allowed = (own for own in _candidates(sizes, width, work) if not is_in_order or set(own.lanes).isdisjoint(over))
     best = min(allowed, key=lambda own: _cost(own, over, trial))
+    best = best._replace(kept=_loop_order(best, over, trial.accesses), instructions=_cost(best, over, trial))
     if _vectors(best, sizes) <= max(2, _UNROLLED // work):
         return best._replace(steps=sizes)
     return _grown(best, over, trial.accesses, _UNROLLED // work, processor.registers)
+
+
+def _loop_order(tiling: Tiling, over: Collection[int], accesses: Collection[Access]) -> Shape:
+    """Each trip of a loop reads anew what does not depend on it. So in a product, the smaller factor is read often."""
+
+    def read_anew(axis: int) -> int:
+        again = (own for own in accesses if own.kind == READ and not own.strides[axis] and axis not in own.irregular)
+        return sum(math.prod(itertools.compress(tiling.sizes, own.strides)) for own in again) if over else 0
+
+    kept = (axis for axis in range(len(tiling.sizes)) if axis not in over)
+    return tuple(sorted(kept, key=lambda axis: (max(_CACHED, read_anew(axis)), axis in tiling.lanes)))
 
 
 def _merged(shape: Shape, over: Collection[int], accesses: Collection[Access]) -> Shape:
@@ -125,22 +143,20 @@ def _grown(tiling: Tiling, over: Collection[int], accesses: Counter[Access], bud
     sizes, steps, chains = tiling.sizes, list(tiling.steps), 1
     kept, reduced = ([a for a, size in enumerate(sizes) if size > 1 and (a in over) == side] for side in (False, True))
 
-    def grow(axis: int, factor: int, most: int = budget) -> int:
+    def grow(axis: int, factor: int, most: float = math.inf, is_even: bool = True) -> int:
         trips = -(-sizes[axis] // steps[axis])
-        factor = max(1, min(factor, trips, min(budget, most) // _vectors(tiling, steps)))
-        factor = -(-trips // -(-trips // factor))  # as many tiles, of more even size
+        factor = max(1, min(factor, trips, int(min(budget, most)) // _vectors(tiling, steps)))
+        factor = -(-trips // -(-trips // factor)) if is_even else factor  # as many tiles, of more even size
         steps[axis] = min(sizes[axis], steps[axis] * factor)
         return factor
 
     if reduced:  # each load then serves several partial results, which fill the registers
-        shared = [
-            a
-            for a in kept
-            if a not in tiling.lanes and any(own.kind == READ and not own.strides[a] for own in accesses)
-        ]
+        vectors = [own for own in accesses if own.kind == READ and any(own.strides[axis] for axis in tiling.lanes)]
+        shared = [a for a in kept if a not in tiling.lanes and any(not own.strides[a] for own in vectors)]
+        budget *= 1 + bool(shared)  # most of its instructions are shared too
         for axis in (axis for axis in tiling.lanes[:1] if axis in kept):
             grow(axis, registers // 5 if shared else registers // 2)
-        for axis in shared[-2:]:
+        for axis in shared[::-1] if set(tiling.lanes) <= set(kept) else shared[-2:]:
             grow(axis, 6 if tiling.lanes[:1] and tiling.lanes[0] in kept else 3, registers * 3 // 4)
         in_flight = _vectors(tiling, steps)
         chains = (
@@ -148,8 +164,16 @@ def _grown(tiling: Tiling, over: Collection[int], accesses: Counter[Access], bud
             if sizes[reduced[-1]] >= IN_ORDER * _CHAINS * steps[reduced[-1]]
             else 1
         )
+    else:  # a transpose then reads whole lines of the cache, and turns them in registers
+        across = (
+            own for own in accesses if own.kind == READ and any(own.strides[a] > tiling.width for a in tiling.lanes)
+        )
+        for axis in {a for own in across for a in kept if own.strides[a] == 1 and a not in tiling.lanes}:
+            grow(axis, 1 << min(2 * tiling.width, budget, sizes[axis]).bit_length() >> 1, is_even=False)
     for axis in (*reversed(reduced), *reversed(kept)):
-        if (trips := -(-sizes[axis] // steps[axis])) <= _SHORT_AXIS and trips * _vectors(tiling, steps) <= budget:
+        is_held = axis in kept and any(steps[own] < sizes[own] for own in reduced)  # in registers, through a loop
+        most = min(budget, registers * 3 // 4) if is_held else budget
+        if (trips := -(-sizes[axis] // steps[axis])) <= _SHORT_AXIS and trips * _vectors(tiling, steps) <= most:
             steps[axis] = sizes[axis]
     for axis in tiling.lanes[:1] if not reduced else ():
         grow(axis, 2, budget // 4)

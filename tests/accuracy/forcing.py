@@ -9,7 +9,6 @@ from egraph_xla.checking.trial import searchable
 from egraph_xla.costs.model import CostModel
 from egraph_xla.lowering.formats import stablehlo_text
 from egraph_xla.readers.function import read_function
-from egraph_xla.readers.masks import with_masks_as_selects
 from egraph_xla.readers.program import load
 from egraph_xla.search.extraction.changes import patches_of
 from egraph_xla.search.extraction.extract import cheapest
@@ -20,6 +19,7 @@ from egraph_xla.search.saturation.egraph import lineage
 from egraph_xla.search.saturation.runner import saturate
 from egraph_xla.search.settings import make_settings
 from egraph_xla.search.uniformity import usable, with_patches
+from egraph_xla.transforms.masks import with_masks_as_selects
 from egraph_xla.tuning.task import TuningTask
 
 _LIMITS = Limits(rounds=12, nodes=1500, nodes_per_rule=300)

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import mmap
+import threading
 from unittest import mock
 
 import jax
@@ -61,6 +62,24 @@ def beside_a_guard_page(size, is_at_the_end):
     return whole.ctypes.data + start, whole[start : start + size]
 
 
+class Pool:
+    """What a kernel asks of XLA's FFI, with threads of Python."""
+
+    def __init__(self, threads):
+        self.tasks, function = [], ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.POINTER(ctypes.c_uint64))
+
+        def schedule(arguments):
+            task = ctypes.CFUNCTYPE(None, ctypes.c_uint64)(arguments[3])
+            self.tasks.append(threading.Thread(target=task, args=[arguments[4]]))
+            self.tasks[-1].start()
+
+        def count(arguments):
+            ctypes.c_int64.from_address(arguments[3]).value = threads
+
+        self._functions, self.api = [function(schedule), function(count)], np.zeros(19, np.uint64)
+        self.api[17:] = [ctypes.cast(own, ctypes.c_void_p).value for own in self._functions]
+
+
 class Guarded:
     """A graph as one kernel, called without XLA. Each argument, result and temporary has pages of its own."""
 
@@ -80,7 +99,8 @@ class Guarded:
             machine.linked(cache.digest(self.source.ir), self.source.ir)
         )
 
-    def __call__(self, arrays, is_at_the_end=True):
+    def __call__(self, arrays, is_at_the_end=True, threads=3):
+        self.pool = Pool(threads)
         types = [self.graph.nodes[result].type for result in self.graph.results]
         arguments = [beside_a_guard_page(own.nbytes, is_at_the_end) for own in arrays]
         results = [
@@ -93,8 +113,10 @@ class Guarded:
         buffers = [np.array([[0, 0, 0, address] for address, _ in own], np.uint64) for own in (arguments, results)]
         lists = [own.ctypes.data + 32 * np.arange(len(own), dtype=np.uint64) for own in buffers]
         frame = np.zeros(15, np.uint64)
-        frame[[9, 14]] = [own.ctypes.data for own in lists]
+        frame[[2, 9, 14]] = [own.ctypes.data for own in (self.pool.api, *lists)]
         assert self.entry(frame.ctypes.data) is None
+        for task in self.pool.tasks:
+            task.join()
         assert all(memory.tobytes() == own.tobytes() for (_, memory), own in zip(arguments, arrays, strict=True))
         return [
             memory.copy().view(DTYPES[own.dtype].numpy).reshape(own.shape)

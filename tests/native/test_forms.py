@@ -9,12 +9,13 @@ from egraph_xla.checking import oracle, values
 from egraph_xla.checking.cases import graph_of
 from egraph_xla.checking.programs import RandomTerms
 from egraph_xla.ir.dtypes import float_info, is_inexact
+from egraph_xla.lowering.native import kernel, products, schedule, splitting
 from egraph_xla.ops import OPS, Trait
 from egraph_xla.ops.kernels import Forms, has_native_form
 from tests.native.forcing import PROCESSORS, Guarded
 
 DTYPES = ("pred", "s8", "u8", "s16", "u32", "s64", "u64", "f16", "bf16", "f64", "f64", "c64", "c128")
-LEFT_TO_XLA = ("Convolution", "Fft", "SelectAndScatter", "Eigenvalues", "SortByKeys")
+LEFT_TO_XLA = ("Fft", "Eigenvalues", "SortByKeys")
 NOT_DRAWN = ("ClosedOver", "Checked", "Guarded", "Kernel", "Part", "TridiagonalSolve")
 NATIVE = [op for name, op in OPS.items() if name not in LEFT_TO_XLA + NOT_DRAWN and Trait.CONTROL not in op.traits]
 
@@ -49,10 +50,10 @@ def cases_of(draw, choose_ops, count, name=None):
 def faults(cases, seed, styles):
     random, graph = np.random.default_rng(seed), graph_of(cases).graph
     forms = Forms(tuple((name, dtype) for name in OPS for dtype in ("f32", "f64")), True) if seed % 2 else Forms()
-    kernel, found = Guarded(graph, PROCESSORS[seed % len(PROCESSORS)], forms), []
+    compiled, found = Guarded(graph, PROCESSORS[seed % len(PROCESSORS)], forms), []
     for number, style in enumerate(styles):
         inputs = {term: values.draw([term.type], style, random)[0] for case in cases for term in case.inputs.values()}
-        for case, result in zip(cases, kernel(list(inputs.values()), number % 2), strict=True):
+        for case, result in zip(cases, compiled(list(inputs.values()), number % 2), strict=True):
             if not agrees(result, case, inputs.get):
                 found.append(f"{style}: {case.text}")
     return found
@@ -94,6 +95,21 @@ def test_a_native_form_gives_the_value_of_its_record(op):
     assert faults(cases, seed, ("normal", "ties", "special", "edges")) == []
 
 
+@pytest.fixture
+def tiny_parts(monkeypatch):
+    """Every nest is cut for threads, every sum into blocks, and every factor into panels."""
+    for module, name, value in (
+        (splitting, "_PART", 6),
+        (splitting, "_STREAMS", 3),
+        (products, "_TO_PACK", 1),
+        (products, "_TO_TRANSPOSE", 1),
+        (products, "_FIRST_CACHE", 0),
+        (kernel, "_SMALLEST_ROUTINE", 0),
+        (schedule, "_BEYOND_THE_CACHE", 0),
+    ):
+        monkeypatch.setattr(module, name, value)
+
+
 def fused_faults(seed, count):
     draw = Random(seed)
     cases = cases_of(draw, lambda: draw.choices(NATIVE, [op.frequency for op in NATIVE], k=draw.randint(3, 9)), count)
@@ -102,4 +118,9 @@ def fused_faults(seed, count):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_forms_that_are_fused_give_those_values_too(seed):
+    assert fused_faults(seed, 15) == []
+
+
+@pytest.mark.parametrize("seed", range(6, 9))
+def test_so_do_forms_that_run_in_parts(seed, tiny_parts):
     assert fused_faults(seed, 15) == []

@@ -17,6 +17,7 @@ from egraph_xla.readers.function import read_function
 from egraph_xla.readers.program import load
 from egraph_xla.search.outcome import Variation
 from egraph_xla.search.settings import make_settings
+from egraph_xla.tuning import for_kernels
 from egraph_xla.tuning.space import Space
 from egraph_xla.tuning.task import TuningTask
 from tests.native import forcing
@@ -108,7 +109,7 @@ def test_an_exponent_that_is_computed_from_constants_needs_no_call_of_pow():
     program, settings = load(lower(function, x)), make_settings(tune=False)._replace(has_kernels=True)
     with program.module.context, ir.Location.unknown():
         space = Space(TuningTask(program, *read_function(program), settings, None))
-        graph = space.graph(space.in_kernels(frozenset()))
+        graph = space.graph(for_kernels.in_kernels(space, frozenset()))
     (kernel,) = (node for node in graph.nodes if node.op == "Kernel")
     assert "pow" not in write_kernel(*kernel.attrs, forcing.PROCESSORS[1]).ir
     assert_close(jit(function, strict=True)(x), function(x), 1e-6)

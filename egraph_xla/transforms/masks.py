@@ -47,6 +47,18 @@ def with_masks_as_selects(graph: Graph) -> Graph:
     return editor.finished(graph, moved)
 
 
+def masked_products(graph: Graph) -> set[int]:
+    """With the nodes from each back to its mask's conversion."""
+    nodes, found = graph.nodes, set[int]()
+    for index, node in enumerate(nodes):
+        if (side := _side_of_mask(nodes, node)) is not None:
+            chain = [index, node.args[side]]
+            while nodes[chain[-1]].op != "Convert":
+                chain.append(nodes[chain[-1]].args[0])
+            found.update(chain)
+    return found
+
+
 def _side_of_mask(nodes: Sequence[Node], node: Node) -> int | None:
     # XLA makes a product and a sum of a dot whose operands have the same axes.
     is_product = node.op == "Multiply" or (node.op == "DotGeneral" and len({*einsum.parse(node.attrs[0])[:2]}) == 1)
