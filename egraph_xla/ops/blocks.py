@@ -20,6 +20,7 @@ from egraph_xla.ops.scatters import (
     require_scatter,
     scatter_block,
     scattered,
+    scattering_effort,
     write_scatter,
 )
 from egraph_xla.ops.services import At, Choices, Coder, Draw, Elements, Emitter, Lanes, Site, Use, Value
@@ -196,6 +197,7 @@ class ScatterBlocks(Op):
 
     signature, traits, frequency = "x starts updates : blocks combiner sorted unique", ScatterAdd.traits, 0.2
     mlir, reads, overwrites = ScatterAdd.mlir, ScatterAdd.reads, True
+    effort = staticmethod(scattering_effort)
 
     def type(self, x: TensorType, starts: TensorType, updates: TensorType, blocks: Any, *how: Any) -> TensorType:
         sizes = Blocks(*blocks).sizes(x.rank, updates.shape)

@@ -14,7 +14,6 @@ _FLOPS_PER_ELEMENT = 3  # a product keeps its operands in registers, and fuses i
 _PER_ELEMENT = 4  # operations, with the loads, the stores and the waits for earlier results
 _PER_OP = 8  # elements, whose arithmetic takes as long as an op does at the least
 _FEW, _CACHED = 256, 1 << 20  # elements, and bytes
-_IN_TURN = 4  # times an elementwise op's time, for a scatter
 _NATIVE_TYPES = {
     "pred",
     "f16",
@@ -69,7 +68,7 @@ def native_work(node: Node, operands: Sequence[TensorType]) -> Work:
     if Trait.CONTRACTION in record.traits:
         work["multiply_add"] = rest * width * _FLOPS_PER_ELEMENT / 2
     else:
-        work[kind] += rest * width * (_IN_TURN if record.overwrites and node.op != "DynamicUpdateSlice" else 1)
+        work[kind] += rest * width * record.effort(*record.grouped(operands), *node.attrs)
     # One in four elementwise results is stored.
     moved = [*operands[record.overwrites :], *[node.type][record.overwrites :]] if Trait.KERNEL in record.traits else []
     passes = [(own, 1.0) for own in moved] or [(node.type, 0.25)]

@@ -112,6 +112,10 @@ class Op:
         """Or else one that writes all of them. This takes a Coder and the result before the rest."""
         raise NotImplementedError
 
+    def effort(self, *args: Any, **kwargs: Any) -> float:
+        """How many elementwise ops on its operands' elements its native form is worth. It takes what `type` does."""
+        return 1
+
     def is_native(self, *args: Any, **kwargs: Any) -> bool:
         """Whether one of those two covers this use. It takes what `type` does."""
         return self.has_element or type(self).compute is not Op.compute

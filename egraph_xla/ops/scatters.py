@@ -38,7 +38,7 @@ from egraph_xla.ops.services import (
     need,
 )
 from egraph_xla.ops.values import accumulator, widened
-from egraph_xla.ops.work import Work, store
+from egraph_xla.ops.work import ONE_BY_ONE, Work, store
 
 SET = "Set"  # the combiner that keeps the last update
 _MOST_UNROLLED = 8  # updates of a kernel's scatter
@@ -112,6 +112,12 @@ def _scatter_rows(code: Coder, out: Elements, indices: Elements, updates: Elemen
         )
 
 
+def scattering_effort(x: TensorType, indices: TensorType, updates: TensorType, *_: Any) -> float:
+    """A row is updated in vectors if it lies along the last axis."""
+    is_in_rows = x.shape[-1:] == updates.shape[-1:] and updates.size > indices.size
+    return 3 + ONE_BY_ONE * (indices.size / max(1, updates.size) if is_in_rows else 1)
+
+
 def scattering_work(x: TensorType, indices: TensorType, updates: TensorType, spec: str) -> Work:
     # On a GPU, the updates of one element wait for each other.
     work = {
@@ -170,7 +176,7 @@ class ScatterAdd(Op):
 
     signature, traits = "x indices updates : spec", Trait.ACCUMULATES | Trait.KERNEL
     mlir, reads = "stablehlo.scatter", "scatter_dimension_numbers indices_are_sorted unique_indices"
-    overwrites = True
+    overwrites, effort = True, staticmethod(scattering_effort)
 
     def type(self, x: TensorType, indices: TensorType, updates: TensorType, spec: str) -> TensorType:
         require(updates == OPS["Gather"].type(x, indices, spec) and x.dtype != "pred", "the updates do not fit")
@@ -224,7 +230,7 @@ class ScatterEach(Op):
     signature, frequency = "x indices updates : spec", 0.2
     traits = Trait.KERNEL | Trait.IN_PLACE
     mlir, reads = ScatterAdd.mlir, ScatterAdd.reads
-    overwrites = True
+    overwrites, effort = True, staticmethod(scattering_effort)
 
     def type(self, x: TensorType, indices: TensorType, updates: TensorType, spec: str) -> TensorType:
         operand, index_labels, _ = einsum.parse(spec)
@@ -272,7 +278,7 @@ class Scatter(Op):
 
     signature, traits = "x indices updates : spec combiner sorted unique", ScatterAdd.traits
     mlir, reads, frequency = ScatterAdd.mlir, ScatterAdd.reads, 0.4
-    overwrites = True
+    overwrites, effort = True, staticmethod(scattering_effort)
 
     def type(self, x: TensorType, indices: TensorType, updates: TensorType, spec: str, *how: Any) -> TensorType:
         require(updates == OPS["Gather"].type(x, indices, spec), "the updates do not fit")

@@ -31,7 +31,7 @@ from egraph_xla.ops.services import (
 )
 from egraph_xla.ops.special import in_total_order
 from egraph_xla.ops.values import widened
-from egraph_xla.ops.work import Work
+from egraph_xla.ops.work import ONE_BY_ONE, Work
 
 _LONGEST_RANKED = 256  # a kernel compares every pair
 _FEW = 8  # a top-k of no more, or of no more than one in so many, is kept sorted as it is found
@@ -102,7 +102,7 @@ def _sort_by_ranks(
     A move is a result with its source, or with None for the positions. A short result keeps the first places.
     """
     keys, ranks = code.array(TensorType(key([0] * len(shape)).dtype, shape)), code.array(TensorType("s32", shape))
-    code.fill(keys, code.computed(keys.type, key))
+    code.closed().fill(keys, code.computed(keys.type, key))
     keys.finished()
 
     def precedes(at: At) -> Lanes:
@@ -115,11 +115,15 @@ def _sort_by_ranks(
         for out, source in moves:
             out[place] = code.number(at[axis], "s32") if source is None else source[at]
 
-    code.fold(ranks, (*shape, shape[axis]), (len(shape),), precedes, summing_in_lanes(code, "s32"))
+    code.closed().fold(ranks, (*shape, shape[axis]), (len(shape),), precedes, summing_in_lanes(code, "s32"))
     ranks.finished()
     last = moves[0][0].shape[axis] - 1
     for at in in_turn(code, shape):
         code.when(code.is_within(ranks[at], last), partial(move, at))
+
+
+def _effort_of_ranks(length: int) -> float:
+    return 4 * length + 2 * ONE_BY_ONE
 
 
 def _insert_the_least(
@@ -157,6 +161,9 @@ class _Sorting(Op):
 
     def is_native(self, x: TensorType, *rest: Any) -> bool:
         return bool(x.shape[rest[self.is_variadic]] <= _LONGEST_RANKED)
+
+    def effort(self, x: TensorType, *rest: Any) -> float:
+        return _effort_of_ranks(x.shape[rest[self.is_variadic]])
 
     def work(self, result: TensorType, x: TensorType, *rest: Any) -> Work:
         weight = 1 if is_float(x.dtype) else _OF_INTEGERS if self.name == "ArgSort" else _OF_INTEGERS_ALONE
@@ -345,6 +352,9 @@ class TopK(Op):
 
     def is_native(self, x: TensorType, k: int) -> bool:
         return x.shape[-1] <= _LONGEST_RANKED or k <= _FEW
+
+    def effort(self, x: TensorType, k: int) -> float:
+        return _effort_of_ranks(x.shape[-1]) if _FEW * k > x.shape[-1] else ONE_BY_ONE
 
     def compute(self, code: Coder, out: Any, x: Elements, k: int) -> None:
         def key(at: At) -> Lanes:

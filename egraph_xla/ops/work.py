@@ -11,6 +11,7 @@ from egraph_xla.ir.types import TensorType
 Work = dict[str, float]
 
 VECTOR = 16  # a last axis shorter than this keeps a loop from being vectorised
+ONE_BY_ONE = 60  # elementwise ops, that take a kernel of ours as long as a step with a branch does
 _FIRST_BYTES = 1 << 17  # these cost more, while threads wake
 _SHORTEST_RUN = 4  # of elements that stay together; a transpose that keeps fewer is as slow as one that keeps none
 

@@ -28,7 +28,7 @@ def _written(source: Graph) -> set[tuple[str, int]]:
 
     def note(rule: Rule, node: Node) -> bool:
         found.add((rule.name, node.origin))
-        return False
+        return True
 
     rewrite(source, _rules(), False, note)
     return found

@@ -46,10 +46,11 @@ class Regions:
         for scope, owner in sorted(self._owners.items()):
             self._holders[scope] = (owner, *self._around(owner))
         self._fits = self._fitting()
-        self._is_generated: list[bool] = []  # by cheap ops, from positions and single numbers
+        self._is_generated: list[bool] = []  # by cheap ops, from positions and broadcast constants
         for node in graph.nodes:
             is_cheap = node.attrs[0].is_splat if node.op == "Constant" else node.op in _CHEAP
-            self._is_generated.append(is_cheap and all(self._is_generated[arg] for arg in node.args))
+            is_spread = node.op == "BroadcastInDim" and graph.nodes[node.args[0]].op == "Constant"
+            self._is_generated.append(is_spread or (is_cheap and all(self._is_generated[arg] for arg in node.args)))
         self.is_copied = [fits and self._is_copied(at) for at, fits in enumerate(self._fits)]
 
     def _around(self, index: int) -> tuple[int, ...]:

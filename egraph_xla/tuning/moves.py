@@ -50,11 +50,9 @@ class Moves:
         space = self._space
         if transform.is_native:
             if not any(own.is_native for own in config) and (offer := space.offered(transform, config)):
-                yield Move(
-                    transform.name,
-                    policy.EVEN_CHANCE * sum(own.share for own in offer),
-                    partial(for_kernels.in_kernels, space),
-                )
+                has_lost = all(own.was_raced for own in offer) and all(own.is_plain for own in config)
+                value = 0.0 if has_lost else policy.EVEN_CHANCE * sum(own.share for own in offer)
+                yield Move(transform.name, value, partial(for_kernels.in_kernels, space))
             return
         # Rewrites for whole arrays can hide what a transform looks for.
         start = Config(own for own in config if own.is_plain) if transform.starts_as_written else config
@@ -118,7 +116,8 @@ class AfterKernels(Moves):
     def moves(self, best: Candidate) -> Iterator[Move]:
         is_native = any(own.is_native for own in best.config)
         predicted = self._price_under_xla / max(1.0, policy.KERNEL_UNDERPRICING * self._space.price(best.config))
-        lead = max(1e-3, min(best.speedup or 1, predicted))
+        speedup, promised = best.speedup or 1, self._space.price(Config()) / max(1.0, self._price_under_xla)
+        lead = max(1e-3, min(speedup, predicted, policy.OVERPRICING * speedup / max(1.0, promised)))
         value = min(1.0, policy.WORTH_OF_CUTOUTS / lead**policy.FALL_WITH_THE_LEAD) if is_native else 1.0
         yield Move(FIRST, value, lambda _: self._completed(self._cutouts.favoured()), is_favoured=not best.config)
         yield from self._within_kernels(best.config) if is_native else ()

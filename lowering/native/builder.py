@@ -9,12 +9,13 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from egraph_xla.lowering.native.memory import Buffer, place_temporaries
+from egraph_xla.lowering.native.memory import Buffer, in_lines, place_temporaries
 
 if TYPE_CHECKING:
     from egraph_xla.lowering.native.trials import Trial
 
 _MEMORY = "ptr %arguments, ptr %results, ptr %scratch"
+_MOST_SCRATCHES = 32  # for a routine that runs in threads
 _T = TypeVar("_T")
 
 
@@ -214,13 +215,38 @@ class Builder:
 
     def call(self, routine: Routine, buffers: Sequence[Buffer]) -> None:
         table, scratch = self.buffer(8 * len(buffers)), self.buffer(routine.scratch_bytes)
-        for at, buffer in enumerate(buffers):
-            self.say(
-                f"store ptr {buffer.name}, ptr {self.pinned(f'getelementptr ptr, ptr {table.name}, i64 {at}').name}"
-            )
-        for buffer in (*buffers, table, scratch):
+        self._use([*buffers, table, scratch])
+        self._call(routine, [own.name for own in buffers], table.name, scratch.name, "%team")
+
+    def call_in_threads(self, routine: Routine, buffers: Sequence[Buffer], count: int, step: int) -> None:
+        """`count` times. It takes one more buffer, with an i32 that goes up from 0 by `step`."""
+        parts, table_bytes = min(count, _MOST_SCRATCHES), in_lines(8 * len(buffers) + 12)
+        memory = self.buffer(parts * (stride := table_bytes + in_lines(routine.scratch_bytes)))
+        self._use([memory])  # so that it is not on one thread's stack
+
+        def value(text: str) -> str:
+            return self.pinned(text).name
+
+        with self.in_threads(parts) as part:
+            self._use([*buffers, memory])
+            table = value(f"getelementptr [{stride} x i8], ptr {memory.name}, i64 {part.name}")
+            cell, scratch = (value(f"getelementptr i8, ptr {table}, i64 {at}") for at in (table_bytes - 4, table_bytes))
+            scaled = (value(f"mul i64 {own}, {count}") for own in (part.name, value(f"add i64 {part.name}, 1")))
+            start, stop = (value(f"udiv i64 {own}, {parts}") for own in scaled)
+            with self.counted_loop(start, stop, is_fenced=True) as number:
+                self.say(
+                    f"store i32 {value(f'mul i32 {step}, ' + value(f'trunc i64 {number.name} to i32'))}, ptr {cell}"
+                )
+                self._call(routine, [*(own.name for own in buffers), cell], table, scratch, "null")
+
+    def _use(self, buffers: Sequence[Buffer]) -> None:
+        for buffer in buffers:
             self.touch(_Always(), buffer)
-        self.say(f"call void @{routine.name}(ptr {table.name}, ptr %results, ptr {scratch.name}, ptr %team)")
+
+    def _call(self, routine: Routine, pointers: Sequence[str], table: str, scratch: str, team: str) -> None:
+        for at, pointer in enumerate(pointers):
+            self.say(f"store ptr {pointer}, ptr {self.pinned(f'getelementptr ptr, ptr {table}, i64 {at}').name}")
+        self.say(f"call void @{routine.name}(ptr {table}, ptr %results, ptr {scratch}, ptr {team})")
 
     def finished(self) -> tuple[str, int]:
         """The functions, of which `body` is the first, and the bytes of scratch memory that they need."""

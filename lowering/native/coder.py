@@ -23,11 +23,15 @@ from egraph_xla.ops.kernels import Forms
 class Coder:
     """See `ops.services.Coder` for what each method does."""
 
-    def __init__(self, builder: Builder, processor: Processor, forms: Forms) -> None:
+    def __init__(self, builder: Builder, processor: Processor, forms: Forms, has_team: bool = True) -> None:
         self._builder, self._processor, self._forms = builder, processor, forms
         self._width, self._tables = 1, dict[Literal, Table]()
         self._waiting: tuple[list[Body], list[Fold]] | None = None
-        self._is_closed = False
+        self._is_closed, self._has_team = False, has_team
+
+    def alone(self) -> "Coder":
+        """For code that runs in a thread already."""
+        return Coder(self._builder, self._processor, self._forms, has_team=False)
 
     def constant(self, value: Number, dtype: str) -> Value:
         if DTYPES[dtype].kind == "complex":
@@ -150,7 +154,7 @@ class Coder:
         self.closed()._write(Nest(self._builder, shape, over, *waiting))
 
     def closed(self) -> "Coder":
-        self._is_closed = True
+        self._is_closed = self._has_team
         return self
 
     def _write(self, nest: Nest) -> None:

@@ -13,12 +13,16 @@ from egraph_xla.lowering.native import abi
 from egraph_xla.lowering.native.arrays import Stored
 from egraph_xla.lowering.native.builder import Builder, Routine
 from egraph_xla.lowering.native.coder import Coder
+from egraph_xla.lowering.native.indices import Index
 from egraph_xla.lowering.native.machine import Processor
+from egraph_xla.lowering.native.mapping import Mapping
 from egraph_xla.lowering.native.memory import Buffer
+from egraph_xla.lowering.native.nests import Place
 from egraph_xla.lowering.native.preparing import prepared
 from egraph_xla.lowering.native.schedule import Schedule, Step, regions_of
 from egraph_xla.ops import OPS
 from egraph_xla.ops.kernels import Forms, size_of_work
+from egraph_xla.transforms.loops import INDEX
 
 _LARGEST_FUNCTION = 2500  # instructions; LLVM's time grows faster than a function does
 _SMALLEST_ROUTINE = 1024  # elements of a step, beside which a call costs little
@@ -35,7 +39,8 @@ class Source(NamedTuple):
 
 
 def write_kernel(graph: Graph, forms: Forms, processor: Processor) -> Source:
-    return _Writer(prepared(graph, processor), forms, processor).write()
+    builder = Builder()
+    return _Writer(prepared(graph, processor), builder, Coder(builder, processor, forms)).write()
 
 
 class _Scope:
@@ -60,10 +65,9 @@ class _Scope:
 
 
 class _Writer:
-    def __init__(self, graph: Graph, forms: Forms, processor: Processor) -> None:
+    def __init__(self, graph: Graph, builder: Builder, code: Coder) -> None:
         self._graph, self._nodes, self._schedule = graph, graph.nodes, Schedule(graph)
-        self._builder = Builder()
-        self._code = Coder(self._builder, processor, forms)
+        self._builder, self._code = builder, code
         self._arrays: dict[int, Any] = {}
         self._routines: dict[Hashable, Routine] = {}
         self._parameters = {node.attrs: index for index, node in enumerate(self._nodes) if node.op == PARAMETER}
@@ -81,6 +85,33 @@ class _Writer:
         functions, scratch_bytes = builder.finished()
         aliases = tuple((at, self._nodes[index].attrs[1]) for index, at in overwritten.items())
         return Source(abi.with_entry(functions, [*sizes, scratch_bytes]), scratch_bytes, aliases)
+
+    def write_block(self, mapping: Mapping, wholes: Sequence[TensorType], buffers: Sequence[Buffer]) -> None:
+        """The buffers are those of the whole results, and then those of the parameters."""
+        for (scope, position), index in self._parameters.items():
+            if scope == ROOT:
+                self._found_in(buffers[len(wholes) + position], index)
+        self._scope(ROOT, self._graph.results, [], {})
+        start: Any = Stored(self._builder, INDEX, buffers[-1]).finished()[()]
+        first = Index.between(start, 0, (mapping.blocks - 1) * mapping.lanes)
+
+        def store(block: Any, whole: Stored, axis: int | None) -> None:
+            def move(at: Place) -> None:
+                whole[[index + first if own == axis else index for own, index in enumerate(at)]] = block[at]
+
+            whole.in_memory()
+            is_due: Any = start.equals(0) if axis is None else self._code.constant(1, "pred")
+            self._code.when(is_due, lambda: self._code.each(block.shape, move))
+
+        for result, type, buffer, axis in zip(self._graph.results, wholes, buffers, mapping.axes, strict=False):
+            store(self._array(result), Stored(self._builder, type, buffer), axis)
+
+    def _mapped(self, node: Node, outs: Sequence[Stored]) -> None:
+        (body, mapping), operands = node.attrs, [self._arrays[self._schedule.owner(arg)] for arg in node.args]
+        write = partial(_Writer(body, self._builder, self._code.alone()).write_block, mapping, node.type.parts)
+        routine = self._builder.routine(len(outs) + len(operands) + 1, write)
+        buffers = [own.in_memory() for own in (*outs, *operands)]
+        self._builder.call_in_threads(routine, buffers, mapping.blocks, mapping.lanes)
 
     def _overwritten_arguments(self) -> dict[int, int]:
         """Each with the result that is an update of it."""
@@ -175,7 +206,9 @@ class _Writer:
         index, node = step.nodes[0], self._nodes[step.nodes[0]]
         if node.op != OPAQUE:
             made, arrays = zip(*self._outputs(step, scope), strict=True)
-            if self._is_large(step):
+            if node.op == "Kernel":
+                self._mapped(node, arrays)
+            elif self._is_large(step):
                 is_needed = [step.shape is None or scope.last_read[own] > scope.position for own in made]
                 self._call(step, arrays, is_needed)
                 arrays = tuple(Stored(self._builder, own.type, own.buffer) for own in arrays)

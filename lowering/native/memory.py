@@ -18,6 +18,11 @@ class Buffer:
     functions: set[str] = field(default_factory=set)  # that use it
 
 
+def in_lines(size: int) -> int:
+    """Rounded up to an odd number of them, so that equal arrays do not meet in the same sets of the cache."""
+    return (-(-size // _LINE) | 1) * _LINE
+
+
 def place_temporaries(buffers: Iterable[Buffer]) -> int:
     """Gives each an address, and returns the size of the scratch memory. Those that are never live together share."""
     stack, scratch, live = 0, 0, list[tuple[int, int, Buffer]]()
@@ -27,8 +32,7 @@ def place_temporaries(buffers: Iterable[Buffer]) -> int:
             buffer.address = f"alloca [{buffer.size} x i8], align 16"
             continue
         live = sorted((own for own in live if own[2].dies >= buffer.born), key=lambda own: own[0])
-        # An odd number of lines, so that equal arrays do not meet in the same sets of the cache.
-        start, size = 0, (-(-buffer.size // _LINE) | 1) * _LINE
+        start, size = 0, in_lines(buffer.size)
         for taken, end, _ in live:
             if start + size <= taken:
                 break

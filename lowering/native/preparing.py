@@ -8,14 +8,17 @@ from egraph_xla.ir.graph import CAPTURE, OPAQUE, RESULT, ROOT, Graph, Node, Opaq
 from egraph_xla.ir.types import UNMODELLED
 from egraph_xla.lowering.native import products
 from egraph_xla.lowering.native.machine import Processor
+from egraph_xla.lowering.native.mapping import with_mapped_loops
+from egraph_xla.lowering.native.schedule import is_a_view
 from egraph_xla.transforms.editor import Editor
 from egraph_xla.transforms.loops import Loop, Replacement, with_loops_changed
 from egraph_xla.transforms.sites import SiteMap, Sites
 from egraph_xla.transforms.steps import MOST_TRIPS, Steps
 
 
-def prepared(graph: Graph, processor: Processor) -> Graph:
+def prepared(graph: Graph, processor: Processor, may_map: bool = True) -> Graph:
     """Every carry is needed, each guard is a branch, and a `Materialize` is a copy for a product."""
+    graph = with_mapped_loops(graph, processor) if may_map else graph
     graph = with_loops_changed(graph, Sites(SiteMap(graph)), _without_needless_carries) or graph
     graph = _with_plain_products(graph)
     editor, moved = Editor(graph.scopes), list[int]()
@@ -23,6 +26,10 @@ def prepared(graph: Graph, processor: Processor) -> Graph:
         args = tuple(moved[arg] for arg in node.args)
         if node.op in ("DotGeneral", "Convolution"):
             moved.append(products.laid_out(editor, node._replace(args=args), processor))
+        elif node.op == "Kernel":
+            stored = tuple(editor.make("Materialize", [arg]) if is_a_view(editor.nodes[arg]) else arg for arg in args)
+            attrs = prepared(node.attrs[0], processor, may_map=False), node.attrs[1]
+            moved.append(editor.add(node._replace(args=stored, attrs=attrs)))
         elif node.op == "Guarded":
             moved.append(_as_branch(editor, node._replace(args=args)))
         elif node.op == "Part" and (branch := editor.nodes[args[0]]).op == OPAQUE:

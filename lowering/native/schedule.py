@@ -29,7 +29,7 @@ _READ_ONCE = ops_with(Trait.FUSES_OPERANDS | Trait.IN_PLACE | Trait.BRANCHING) |
 }
 _FREE = {"BroadcastInDim", "Constant", "Iota", "Reshape"}
 _CHEAP = {"Add", "Subtract", "Multiply", "Negate", "Compare", "Select", "Convert", "Maximum", "Minimum", "And", "Not"}
-_LARGE_ARRAY = 4096
+_LARGE_ARRAY, _LONG_CHAIN = 4096, 3  # elements; and how much longer a body may be that spares such arrays a pass
 _BEYOND_THE_CACHE, _MOST_RECOMPUTED, _FEWEST_REUSES = 1 << 16, 4, 8
 _SEAMED = ops_with(Trait.BRANCHING)
 _MOST_STREAMS, _LONG_ARRAY = 8, 128  # that one loop writes, unless each follows from the last; and their elements
@@ -52,6 +52,7 @@ class Step:
     shape: Shape | None = None  # of that nest
     over: Shape = ()  # its reduced axes
     ops: int = 0
+    is_seamed: bool = False  # it then has its loops to itself
     aligned: set[int] = field(default_factory=set)  # the stored values that it reads only at the place that it writes
     moved: set[int] = field(default_factory=set)  # and the others
 
@@ -62,6 +63,7 @@ class Step:
     def take(self, other: "Step") -> None:
         self.nodes += other.nodes
         self.over, self.ops = self.over or other.over, self.ops + other.ops
+        self.is_seamed |= other.is_seamed
         self.aligned |= other.aligned
         self.moved |= other.moved
 
@@ -72,6 +74,11 @@ def regions_of(node: Node) -> Iterator[tuple[int, tuple[int, ...]]]:
     for scope, count in node.attrs[1].regions:
         yield scope, node.args[at : at + count]
         at += count
+
+
+def is_a_view(node: Node) -> bool:
+    """Whether it would be read from other values' memory, or from none."""
+    return node.op in _VIEWS
 
 
 def _is_lazy(node: Node) -> bool:
@@ -247,7 +254,7 @@ class Schedule:
             source = Step([], aligned={arg}) if self.is_stored[arg] else self._sources[arg]
             (step.aligned if node.op in _ALIGNED or node.op == "Reduce" else step.moved).update(source.aligned)
             step.moved |= source.moved
-        step.ops += _LARGEST.ops if self._sizes[index].seams else 0  # so that it has its loops to itself
+        step.is_seamed = self._sizes[index].seams > 0
         return step
 
     def _ordered(self, steps: list[Step]) -> Iterator[Step]:
@@ -281,9 +288,12 @@ class Schedule:
         yield from [nest] if nest else ()
 
     def _can_join(self, nest: Step, step: Step) -> bool:
-        if step.shape is None or step.shape != nest.shape or nest.ops + step.ops > _LARGEST.ops:
+        if step.shape is None or step.shape != nest.shape:
             return False
         is_long, is_a_sequel = math.prod(step.shape) > _LONG_ARRAY, nest.nodes[-1] in step.aligned
+        most = _LARGEST.ops * (_LONG_CHAIN if is_a_sequel and math.prod(step.shape) > _LARGE_ARRAY else 1)
+        if nest.ops + step.ops > most or step.is_seamed or nest.is_seamed:
+            return False
         if is_long and len(nest.nodes) >= _MOST_STREAMS and not is_a_sequel:
             return False
         if math.prod(step.shape) > _LARGE_ARRAY and step.reads.isdisjoint({*nest.nodes, *nest.reads}):

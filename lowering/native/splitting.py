@@ -10,6 +10,7 @@ from typing import NamedTuple
 from egraph_xla.lowering.native.tiling import IN_ORDER, Tiling
 
 _PART = 10_000  # instructions; for fewer, moving the data to another core takes as long
+_FEWEST_POINTS = 8192  # the nests around a smaller one run on one thread, and keep its data in their cache
 _MOST_PARTS, _PARTS_WITH_BLOCKS = 128, 32
 _STREAMS = 24  # rows that a sum goes down at a time, since a processor fetches ahead in no more
 _MOST_PARTIALS = 1 << 18  # elements that the parts of a reduction keep apart
@@ -39,10 +40,10 @@ def whole(tiling: Tiling) -> Split:
 def choose_split(tiling: Tiling, reduced: Sequence[int], chain: int, block: int) -> Split:
     """With as many blocks as cut each `chain` of terms to the length of a `block`, and give every part some work."""
     parts, kept = int(min(_MOST_PARTS, tiling.instructions // _PART)), whole(tiling).trips
-    if parts < 2:
+    if parts < 2 or math.prod(tiling.sizes) < _FEWEST_POINTS:
         return whole(tiling)
     for_threads = min(parts // math.prod(kept.values()) // 2, chain // IN_ORDER)
-    lengths = _lengths(tiling, reduced, max(-(-chain // (block or _STREAMS)), for_threads))
+    lengths = _lengths(tiling, reduced if chain > IN_ORDER else (), max(-(-chain // (block or _STREAMS)), for_threads))
     blocks = {~axis: -(-tiling.sizes[axis] // length) for axis, length in lengths.items()}
     shares = _dealt(blocks, min(parts, _MOST_PARTIALS // math.prod(tiling.sizes[axis] for axis in kept)))
     if math.prod(blocks.values()) > math.prod(shares.values()):  # each part reads all its blocks, so few parts are best

@@ -145,7 +145,7 @@ busy:
   call void @work(ptr %team, i64 %number)
   br label %look
 look:
-  %spins = phi i64 [0, %busy], [%more, %idle]
+  %spins = phi i64 [0, %busy], [%more, %idle], [%more, %give_way]
   %range = load atomic i64, ptr %seat monotonic, align 8
   %has_work = call i1 @holds_a_part(i64 %range)
   br i1 %has_work, label %busy, label %idle
@@ -156,6 +156,13 @@ idle:
   %is_open = icmp eq i64 %closed, 0
   %is_patient = icmp ult i64 %more, 4000  ; about 0.1 ms
   %stays = and i1 %is_open, %is_patient
+  %since_yield = and i64 %more, 63
+  %has_spun = icmp eq i64 %since_yield, 0
+  %leaves = xor i1 %stays, true
+  %is_due = or i1 %has_spun, %leaves
+  br i1 %is_due, label %give_way, label %look
+give_way:  ; the system may have woken it on the kernel's own processor
+  call i32 @sched_yield()
   br i1 %stays, label %look, label %end
 end:
   store atomic i64 0, ptr %is_taken release, align 8

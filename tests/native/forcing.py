@@ -1,5 +1,6 @@
 """Runs programs with every op that has a native form in a kernel, whether or not that pays."""
 
+import contextlib
 import ctypes
 import math
 import mmap
@@ -12,7 +13,7 @@ from jaxlib.mlir import ir
 
 from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.lowering.function import write_module
-from egraph_xla.lowering.native import calls, machine
+from egraph_xla.lowering.native import calls, kernel, machine, mapping, products, schedule, splitting
 from egraph_xla.lowering.native.kernel import write_kernel
 from egraph_xla.lowering.runtime import Executable, to_device
 from egraph_xla.ops.kernels import Forms
@@ -23,6 +24,25 @@ from egraph_xla.transforms.kernels import Regions
 from egraph_xla.transforms.outlining import with_kernels
 
 PROCESSORS = [machine.Processor(16, 16), machine.Processor(32, 16), machine.Processor(64, 32)]
+
+
+@contextlib.contextmanager
+def in_tiny_parts():
+    """However small a program is, it takes the ways of a large one: threads, blocks, panels and shared code."""
+    with (
+        mock.patch.multiple(splitting, _PART=6, _FEWEST_POINTS=0, _STREAMS=3),
+        mock.patch.multiple(products, _TO_PACK=1, _TO_TRANSPOSE=1, _FIRST_CACHE=0),
+        mock.patch.multiple(mapping, _LEAST_WORK=1, _MOST_REPEATED=9),
+        mock.patch.multiple(schedule, _BEYOND_THE_CACHE=0, _LARGE_ARRAY=8),
+        mock.patch.object(kernel, "_SMALLEST_ROUTINE", 0),
+    ):
+        yield
+
+
+def graph_of(source):
+    program = load(source)
+    with program.module.context, ir.Location.unknown():
+        return read_function(program)[0]
 
 
 def outlined(graph):
@@ -41,10 +61,13 @@ def forced(source):
 
 
 def run(source, *args):
-    """Through XLA. Each module is tiled for one of the vector widths."""
+    """Through XLA. Each module is tiled for one of the vector widths, and every other one is cut into parts."""
     text = source if isinstance(source, str) else source.as_text()
     calls.name_for.cache_clear()
-    with mock.patch.object(machine, "processor", lambda: PROCESSORS[len(text) % len(PROCESSORS)]):
+    with (
+        mock.patch.object(machine, "processor", lambda: PROCESSORS[len(text) % len(PROCESSORS)]),
+        in_tiny_parts() if len(text) % 2 else contextlib.nullcontext(),
+    ):
         module, kernels = forced(text)
     calls.name_for.cache_clear()
     device = jax.devices("cpu")[0]

@@ -7,11 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jaxlib.mlir import ir
 
 from egraph_xla.lowering.native import kernel
-from egraph_xla.readers.function import read_function
-from egraph_xla.readers.program import load
 from tests.native import forcing
 from tests.support import lower
 
@@ -117,10 +114,12 @@ def is_right(seed, run):
 
 
 def with_guard_pages(lowered, state, seed):
-    loaded = load(lowered)
-    with loaded.module.context, ir.Location.unknown():
-        graph, _ = read_function(loaded)
-    return forcing.Guarded(graph, forcing.PROCESSORS[seed % 3])(state, seed % 2)
+    return forcing.Guarded(forcing.graph_of(lowered), forcing.PROCESSORS[seed % 3])(state, seed % 2)
+
+
+def in_tiny_parts(lowered, state, seed):
+    with forcing.in_tiny_parts():
+        return with_guard_pages(lowered, state, seed)
 
 
 def in_short_functions(lowered, state, seed):
@@ -133,7 +132,7 @@ def between_ops_of_xla(lowered, state, seed):
         return forcing.run(lowered, *state)
 
 
-@pytest.mark.parametrize("run", [with_guard_pages, in_short_functions, between_ops_of_xla])
+@pytest.mark.parametrize("run", [with_guard_pages, in_tiny_parts, in_short_functions, between_ops_of_xla])
 def test_random_control_flow_gives_what_numpy_does(run):
     first = 100 * len(run.__name__)
     assert [seed for seed in range(first, first + 8) if not is_right(seed, run)] == []

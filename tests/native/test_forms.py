@@ -9,10 +9,9 @@ from egraph_xla.checking import oracle, values
 from egraph_xla.checking.cases import graph_of
 from egraph_xla.checking.programs import RandomTerms
 from egraph_xla.ir.dtypes import float_info, is_inexact
-from egraph_xla.lowering.native import kernel, products, schedule, splitting
 from egraph_xla.ops import OPS, Trait
 from egraph_xla.ops.kernels import Forms, has_native_form
-from tests.native.forcing import PROCESSORS, Guarded
+from tests.native.forcing import PROCESSORS, Guarded, in_tiny_parts
 
 DTYPES = ("pred", "s8", "u8", "s16", "u32", "s64", "u64", "f16", "bf16", "f64", "f64", "c64", "c128")
 LEFT_TO_XLA = ("Fft", "Eigenvalues", "SortByKeys")
@@ -50,10 +49,10 @@ def cases_of(draw, choose_ops, count, name=None):
 def faults(cases, seed, styles):
     random, graph = np.random.default_rng(seed), graph_of(cases).graph
     forms = Forms(tuple((name, dtype) for name in OPS for dtype in ("f32", "f64")), True) if seed % 2 else Forms()
-    compiled, found = Guarded(graph, PROCESSORS[seed % len(PROCESSORS)], forms), []
+    kernel, found = Guarded(graph, PROCESSORS[seed % len(PROCESSORS)], forms), []
     for number, style in enumerate(styles):
         inputs = {term: values.draw([term.type], style, random)[0] for case in cases for term in case.inputs.values()}
-        for case, result in zip(cases, compiled(list(inputs.values()), number % 2), strict=True):
+        for case, result in zip(cases, kernel(list(inputs.values()), number % 2), strict=True):
             if not agrees(result, case, inputs.get):
                 found.append(f"{style}: {case.text}")
     return found
@@ -95,21 +94,6 @@ def test_a_native_form_gives_the_value_of_its_record(op):
     assert faults(cases, seed, ("normal", "ties", "special", "edges")) == []
 
 
-@pytest.fixture
-def tiny_parts(monkeypatch):
-    """Every nest is cut for threads, every sum into blocks, and every factor into panels."""
-    for module, name, value in (
-        (splitting, "_PART", 6),
-        (splitting, "_STREAMS", 3),
-        (products, "_TO_PACK", 1),
-        (products, "_TO_TRANSPOSE", 1),
-        (products, "_FIRST_CACHE", 0),
-        (kernel, "_SMALLEST_ROUTINE", 0),
-        (schedule, "_BEYOND_THE_CACHE", 0),
-    ):
-        monkeypatch.setattr(module, name, value)
-
-
 def fused_faults(seed, count):
     draw = Random(seed)
     cases = cases_of(draw, lambda: draw.choices(NATIVE, [op.frequency for op in NATIVE], k=draw.randint(3, 9)), count)
@@ -122,5 +106,6 @@ def test_forms_that_are_fused_give_those_values_too(seed):
 
 
 @pytest.mark.parametrize("seed", range(6, 9))
-def test_so_do_forms_that_run_in_parts(seed, tiny_parts):
-    assert fused_faults(seed, 15) == []
+def test_so_do_forms_that_run_in_parts(seed):
+    with in_tiny_parts():
+        assert fused_faults(seed, 15) == []

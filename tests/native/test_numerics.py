@@ -125,6 +125,29 @@ def test_a_function_gives_the_same_inside_a_loop_and_after_an_op_of_xla():
     assert "native" in used_rules(*fast.reports)
 
 
+def test_a_pair_that_xla_merges_stays_in_range():
+    def step(x, _):
+        large = x + 100
+        pairs = jnp.log(jnp.exp(large)), jnp.exp(large) * jnp.exp(-x - 99), jnp.exp(large) / jnp.exp(large - 1)
+        return x * 0.5, (*pairs, jnp.exp(large) ** (0.01 + 0 * x), (large * 1e37) * 1e-35)
+
+    def function(x):
+        return lax.scan(step, x, None, 300)[1]
+
+    fast, expected = jit(function, strict=True, disable="batch-*"), jax.jit(function)(x := normal(3))
+    assert np.isfinite(expected).all()
+    assert_close(fast(x), expected)
+    assert "native" in used_rules(*fast.reports)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_remainder_is_exact(dtype):
+    random = np.random.default_rng(0)
+    x, y = (random.standard_normal(9000) * 10.0 ** random.uniform(-size, size, 9000) for size in (30, 3))
+    x, y = np.r_[y * random.integers(-999, 999, 9000), x].astype(dtype), np.r_[y, y].astype(dtype)
+    assert alone("Remainder", x, y)[0].tobytes() == np.fmod(x, y).tobytes()
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (2, 3), (7, 1), (5, 30, 2)])
 def test_a_tridiagonal_solve_pivots_as_lapack_does(shape):
     diagonals = [normal(*shape[:-1], dtype=np.float64) for _ in range(3)]
