@@ -304,13 +304,12 @@ def _write_permutation(out: Emitter, swaps: Value, type: TensorType) -> Value:
 
 
 def _substituted(a: Array, b: Array, triangle: str, transposed: bool) -> Array:
-    a, x = a.swapaxes(-1, -2) if transposed else a, np.zeros(b.shape, b.dtype)
-    order = range(a.shape[-1])[:: 1 if ("lower" in triangle) != transposed else -1]
-    for done, i in enumerate(order):
-        row = b[..., i, :]
-        for j in order[:done]:
-            row = row - a[..., i, j, None] * x[..., j, :]
-        x[..., i, :] = row if "unit" in triangle else row / a[..., i, i, None]
+    a, x, is_forward = a.swapaxes(-1, -2) if transposed else a, b.copy(), ("lower" in triangle) != transposed
+    for i in range(a.shape[-1])[:: 1 if is_forward else -1]:
+        if "unit" not in triangle:
+            x[..., i, :] /= a[..., i, i, None]
+        later = slice(i + 1, None) if is_forward else slice(i)
+        x[..., later, :] -= a[..., later, i, None] * x[..., None, i, :]
     return x
 
 

@@ -114,7 +114,8 @@ def test_built_in_rule_without_a_guard_is_refuted(tmp_path, file, name, guard):
 @pytest.mark.parametrize("tier", ["exact", "standard"])
 @pytest.mark.parametrize("name", FAST_RULES)
 def test_fast_rule_in_a_stricter_tier_is_refuted(tmp_path, name, tier):
-    assert_refuted(write_rule(tmp_path, (ROOT / "rules/fast/algebra.egg").read_text(), tier), name)
+    (text,) = (own for path in ROOT.glob("rules/fast/*.egg") if f'"{name}"' in (own := path.read_text()))
+    assert_refuted(write_rule(tmp_path, text, tier), name)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.lowering.function import write_module
 from egraph_xla.lowering.native import calls, kernel, machine, mapping, products, schedule, splitting
 from egraph_xla.lowering.native.kernel import write_kernel
+from egraph_xla.lowering.native.preparing import prepared
 from egraph_xla.lowering.runtime import Executable, to_device
 from egraph_xla.ops.kernels import Forms
 from egraph_xla.readers.function import read_function
@@ -107,7 +108,7 @@ class Guarded:
     """A graph as one kernel, called without XLA. Each argument, result and temporary has pages of its own."""
 
     def __init__(self, graph, processor, forms=None):
-        self.graph, self.temporaries = graph, []
+        self.graph, self.prepared, self.temporaries = graph, prepared(graph, processor), []
 
         def place(buffers):
             for buffer in (own for own in buffers if not own.address):
@@ -123,7 +124,8 @@ class Guarded:
         )
 
     def __call__(self, arrays, is_at_the_end=True, threads=3):
-        self.pool = Pool(threads)
+        # The blocks of a mapped loop would share these temporaries.
+        self.pool = Pool(1 if any(node.op == "Kernel" for node in self.prepared.nodes) else threads)
         types = [self.graph.nodes[result].type for result in self.graph.results]
         arguments = [beside_a_guard_page(own.nbytes, is_at_the_end) for own in arrays]
         results = [

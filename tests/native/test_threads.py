@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from jax import lax
 
-from egraph_xla.lowering.native.preparing import prepared
 from tests.native import forcing
 from tests.support import as_written, assert_close, lower, normal
 
@@ -105,7 +104,9 @@ def centred(x, w):
 @pytest.mark.parametrize("lanes", [40, 96])
 def test_a_loop_runs_in_blocks_only_if_its_lanes_never_meet(function, lanes_are_apart, lanes):
     args = normal(lanes, 4) * 2 ** np.arange(lanes, dtype="f4")[:, None] ** 0.5, normal(4, 4)
-    graph, processor = forcing.graph_of(lower(function, *args)), forcing.PROCESSORS[lanes // 96]
+    lowered, expected = lower(function, *args), jax.jit(function)(*args)
     with forcing.in_tiny_parts():
-        assert any(node.op == "Kernel" for node in prepared(graph, processor).nodes) == lanes_are_apart
-        assert_close(forcing.Guarded(graph, processor)(args), jax.jit(function)(*args), 1e-4)
+        kernel = forcing.Guarded(forcing.graph_of(lowered), forcing.PROCESSORS[lanes // 96])
+        assert_close(forcing.run(lowered, *args), expected)
+    assert_close(kernel(args), expected)
+    assert any(node.op == "Kernel" for node in kernel.prepared.nodes) == lanes_are_apart
