@@ -27,11 +27,12 @@ docs: $(VENV)/.installed
 proofs: $(VENV)/.installed
 	$(BIN)/egraph-xla rules prove -o rules/proofs.json
 
+# The two long tables resume from `results`; delete that folder for fresh figures.
 # The peer is only published for Python 3.11. Without it the figures lack its column.
 figures: $(VENV)/.installed results/programs/.traced
 	-$(BIN)/python -m pip install -q -e '.[peer]'
-	$(BIN)/python -m experiments.whole_programs results/programs --output results
-	$(BIN)/python -m experiments.speedup --output results
+	$(BIN)/python -m experiments.whole_programs results/programs --output results --resume
+	$(BIN)/python -m experiments.speedup --output results --resume
 	$(BIN)/python -m experiments.guards
 	$(BIN)/python -m experiments.function_errors
 	$(BIN)/python -m experiments.predictions

@@ -1,7 +1,7 @@
 """A graph as the body of a copy of the MLIR function that it was read from."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jax.extend.mlir import ir
@@ -28,6 +28,7 @@ from egraph_xla.lowering.workarounds import clamp_nested_slices, updates_to_stor
 from egraph_xla.mlir.attributes import dict_of
 from egraph_xla.mlir.copies import empty_like
 from egraph_xla.mlir.locations import Origin, location_of
+from egraph_xla.mlir.signature import donations_of
 from egraph_xla.mlir.symbols import copy_symbols
 from egraph_xla.ops import Trait, ops_with
 
@@ -69,6 +70,17 @@ def _terminate(block: Any, like: Any, values: list[Any]) -> None:
     ir.Operation.create(old.name, operands=values, loc=old.location, ip=ir.InsertionPoint(block))
 
 
+def _sharing_buffers(graph: Graph, donations: Mapping[int, int]) -> Iterator[tuple[int, int]]:
+    """Each value that XLA puts where an older one lies, with that one: after a donation, and in a loop's carries."""
+    successors = {(ROOT, position): graph.results[result] for position, result in donations.items()}
+    for node in (own for own in graph.nodes if own.op == OPAQUE and own.attrs[1].name == WHILE):
+        body, count = node.attrs[1].regions[1]
+        successors |= {(body, at): update for at, update in enumerate(node.args[count + 1 : 2 * count + 1])}
+    for index, node in enumerate(graph.nodes):
+        if node.op == PARAMETER and node.attrs in successors and graph.nodes[successors[node.attrs]].type == node.type:
+            yield successors[node.attrs], index
+
+
 class _Writer:
     def __init__(self, graph: Graph, origins: Sequence[Origin], block: Any, target: str, legalize: Legalizer) -> None:
         """`block` is the empty body of a function."""
@@ -91,6 +103,7 @@ class _Writer:
             elif node.op == OPAQUE:
                 for (scope, _), region in zip(node.attrs[1].regions, self._source_op(node).regions, strict=True):
                     self._blocks[scope] = _block_like(region.blocks[0], function.regions[0])
+        self._in_one_buffer = list(_sharing_buffers(graph, donations_of(function)))
         self._absorbed = self._nested_concatenations()
         self._stored_updates = updates_to_store(graph) if target == "cpu" else {}
 
@@ -160,12 +173,15 @@ class _Writer:
                 write = self._write_anew if node.attrs[1].source == WRITTEN_ANEW else self._copy_opaque
                 return write(node, operands)
             if node.op == "Kernel":
-                return self._write_kernel(node, operands)
+                return self._write_kernel(index, node, operands)
             return self._out.write(node.op, node.type, operands, node.attrs)
 
-    def _write_kernel(self, node: Node, values: list[Any]) -> tuple[Any, ...]:
+    def _write_kernel(self, index: int, node: Node, values: list[Any]) -> tuple[Any, ...]:
         """As a call of a function that computes the same."""
-        name = calls.name_for(tuple(self._graph.nodes[arg].type for arg in node.args), *node.attrs)
+        nodes, (body, forms) = self._graph.nodes, node.attrs
+        parts = ((nodes[new], old) for new, old in self._in_one_buffer if old in node.args)
+        spare = tuple((new.attrs[0], node.args.index(old)) for new, old in parts if new[:2] == ("Part", (index,)))
+        name = calls.name_for(tuple(nodes[arg].type for arg in node.args), body, forms, spare)
         types = [value.type for value in values], list(map(mlir_type, node.type.parts))
         if name not in ir.SymbolTable(self._module):
             at_end = ir.InsertionPoint(self._module.regions[0].blocks[0])

@@ -1,5 +1,6 @@
 """Compiles a module for one CPU or GPU, and runs it."""
 
+import statistics
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,8 @@ from egraph_xla.ir.types import Array
 from egraph_xla.lowering.native import calls
 from egraph_xla.mlir import xla
 from egraph_xla.system import cache
+
+_MOST_COPIES = 16  # in one timing, since they can take longer than its calls
 
 
 def device_for(target: str) -> Any:
@@ -34,7 +37,10 @@ class Executable:
         disabled_passes: str = "",
         callbacks: Sequence[Any] = (),
         kernels: Sequence[calls.Kernel] = (),
+        donated: Sequence[int] = (),
     ) -> None:
+        """Each call gets its own copies of the arguments that the module has `donated`."""
+        self._donated = donated
         if isinstance(module, bytes) or "lapack" in module:
             xla.bind_lapack()
         started = time.perf_counter()
@@ -62,10 +68,24 @@ class Executable:
 
     def results(self, arguments: Sequence[Any]) -> list[Array]:
         with jax.enable_x64():
-            return [np.asarray(result) for result in self._compiled.execute(arguments)]
+            return [np.asarray(result) for result in self._compiled.execute(self._to_give(arguments))]
+
+    def _to_give(self, arguments: Sequence[Any]) -> list[Any]:
+        with jax.enable_x64():
+            copies = jax.block_until_ready(jax.device_put([arguments[at] for at in self._donated], may_alias=False))
+        return list((dict(enumerate(arguments)) | dict(zip(self._donated, copies, strict=True))).values())
+
+    def _seconds_with_copies(self, arguments: Sequence[Any]) -> float:
+        given, started = self._to_give(arguments), time.perf_counter()
+        results = jax.block_until_ready(self._compiled.execute(given))
+        seconds = time.perf_counter() - started
+        del results  # only now, since freeing them is no part of a call
+        return seconds
 
     def seconds(self, arguments: Sequence[Any], count: int) -> float:
         """The mean time of a call. A GPU's are queued, so that the host's dispatch hides behind the device's work."""
+        if self._donated:
+            return statistics.fmean(self._seconds_with_copies(arguments) for _ in range(min(count, _MOST_COPIES)))
         if self._is_queued and not self._has_run:  # libraries load their kernels, and XLA records its graphs
             jax.block_until_ready(self._compiled.execute(arguments))
         self._has_run, started = True, time.perf_counter()

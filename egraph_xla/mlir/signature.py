@@ -10,6 +10,13 @@ from egraph_xla.mlir.xla import Nest
 
 ALIASES = "mhlo.input_output_alias"
 DONATION = re.compile(r"(?:tf\.aliasing_output|jax\.buffer_donor) =")  # among the attributes of an argument
+_PAIRED = "tf.aliasing_output"
+
+
+def donations_of(function: Any) -> dict[int, int]:
+    """By the position of each donated argument, that of the result which takes its place."""
+    described = function.attributes["arg_attrs"] if "arg_attrs" in function.attributes else ()
+    return {at: own[_PAIRED].value for at, own in enumerate(described) if _PAIRED in own}
 
 
 class HloSignature(NamedTuple):

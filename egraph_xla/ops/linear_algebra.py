@@ -86,6 +86,11 @@ class _InALibrary(Op):
         raise Unmodelled  # it spans several ops, which `readers/factorizations.py` recognises
 
 
+def _over(element: Lanes, pivot: Lanes) -> Lanes:
+    """Below an infinite pivot the library leaves zeros."""
+    return abs(pivot).equals(math.inf).select(0, element / pivot)
+
+
 @define
 class Cholesky(_InALibrary):
     """The lower factor, from the lower triangle of `a`. That triangle is NaN if `a` is not positive definite."""
@@ -104,7 +109,7 @@ class Cholesky(_InALibrary):
                 column = column - factor[..., k] * factor[..., j, k, None].conj()
             pivot = column[..., j, None].real
             fails |= ~(pivot[..., 0] > 0)
-            factor[..., j] = column / np.sqrt(pivot)
+            factor[..., j] = np.where(np.isinf(pivot), 0, column / np.sqrt(pivot))
             factor[..., j, j] = np.sqrt(pivot[..., 0])
         return np.tril(np.where(fails[..., None, None], np.nan, factor))
 
@@ -124,7 +129,7 @@ class Cholesky(_InALibrary):
                 is_definite.set(is_definite.get() & ((pivot := remainder(j, j)) > 0))
                 out[(*at, j, j)] = root = pivot.intrinsic("sqrt")
                 for i in code.steps(j + 1, n, is_unrolled):
-                    out[(*at, i, j)], out[(*at, j, i)] = remainder(i, j) / root, zero
+                    out[(*at, i, j)], out[(*at, j, i)] = _over(remainder(i, j), root), zero
 
             def spoil() -> None:
                 for i in code.steps(0, n, is_unrolled=False):
@@ -256,8 +261,7 @@ class Lu(_InALibrary):
                 swap_in_the_largest(at, k)
                 pivot = rows[(*at, k, k)]
                 for i in code.steps(k + 1, n, is_unrolled):
-                    ratio = rows[(*at, i, k)] / pivot.equals(0).select(1, pivot)
-                    rows[(*at, i, k)] = ratio = abs(pivot).equals(math.inf).select(0, ratio)
+                    rows[(*at, i, k)] = ratio = _over(rows[(*at, i, k)], pivot.equals(0).select(1, pivot))
                     for j in code.steps(k + 1, n, is_unrolled):
                         rows[(*at, i, j)] = (-ratio).multiply_add(rows[(*at, k, j)], rows[(*at, i, j)])
 

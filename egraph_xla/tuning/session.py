@@ -14,6 +14,7 @@ from egraph_xla.ir.graph import Graph
 from egraph_xla.ir.types import Array
 from egraph_xla.lowering.formats import runnable_copy, stablehlo_text
 from egraph_xla.lowering.native import calls
+from egraph_xla.mlir.attributes import dict_of
 from egraph_xla.mlir.program import Program
 from egraph_xla.mlir.signature import ALIASES, DONATION
 from egraph_xla.system.worker import WorkerFailure
@@ -32,9 +33,13 @@ _SOLVER = re.compile(r"(?:potrf|getrf|trsm)_ffi|triangular_solve|stablehlo\.chol
 
 
 def runnable_text(
-    program: Program, weights: Weights | None = None, has_locations: bool = False, tags_ops: bool = False
+    program: Program,
+    weights: Weights | None = None,
+    has_locations: bool = False,
+    tags_ops: bool = False,
+    donates: bool = False,
 ) -> str:
-    """The program without donation, so that one set of arguments serves many calls."""
+    """Unless it still `donates`, one set of arguments serves many calls."""
     copy = runnable_copy(program)
     copy.has_locations = has_locations or tags_ops
     for op, number in numbered_ops(copy).items() if tags_ops else ():
@@ -44,7 +49,12 @@ def runnable_text(
         weights.pass_as_arguments(copy)
     if ALIASES in copy.module.operation.attributes:
         del copy.module.operation.attributes[ALIASES]
-    return DONATION.sub("egraph_xla.was_donated =", stablehlo_text(copy))
+    return stablehlo_text(copy) if donates else DONATION.sub("egraph_xla.was_donated =", stablehlo_text(copy))
+
+
+def _donated(program: Program) -> tuple[int, ...]:
+    described = enumerate(dict_of(program.entry).get("arg_attrs", ()))
+    return tuple(at for at, own in described if DONATION.search(str(own)))
 
 
 def numbered_ops(program: Program) -> dict[Any, int]:
@@ -81,10 +91,13 @@ class Session:
         if self._stubs and not is_for_tuning:
             raise OptimizationError("it has callbacks")
         self.text, self._types = runnable_text(program, self._weights, tags_ops=True), array_types(program)
+        # On a CPU, fresh memory for a result can take longer than computing it, and would hide what a form saves.
+        self._donated = _donated(program) if device.target == "cpu" else ()
         self.seconds, self._device, self._arguments = seconds, device, arguments
         limits = index_limits(graph) if graph else ()
         self._hints = Hints(bool(_SOLVER.search(self.text)), limits, tuple(program.closed_over.items()))
-        self._texts = {INPUT: self.text}
+        donating = self._donated and runnable_text(program, self._weights, tags_ops=True, donates=bool(self._donated))
+        self._texts = {INPUT: donating or self.text}
         self._worker: object = None
         self._compiled: dict[str, Compiled] = {}
         self._uncompilable: dict[str, Error] = {}
@@ -98,7 +111,8 @@ class Session:
 
     def text_of(self, program: Program, has_locations: bool = False) -> str:
         """As the worker runs it."""
-        return runnable_text(replace(program, module=calls.with_calls(program.module)), self._weights, has_locations)
+        calling = replace(program, module=calls.with_calls(program.module))
+        return runnable_text(calling, self._weights, has_locations, donates=self._donated == _donated(program) != ())
 
     def add(self, name: str, text: str) -> None:
         self._texts[name] = text
@@ -109,7 +123,7 @@ class Session:
         self._notice_a_new_worker()
         if name not in self._compiled:
             kernels = calls.kernels_in(self._texts[name]) if name != INPUT else ()
-            arguments = (self._device.target, name, self._texts[name], self._stubs, kernels)
+            arguments = (self._device.target, name, self._texts[name], self._stubs, kernels, self._donated)
             try:
                 self._compiled[name] = self._device.call(whole_worker.load, *arguments, seconds=seconds or self.seconds)
             except Error as error:

@@ -70,10 +70,12 @@ def _all_finite(arrays: Sequence[Array]) -> bool:
     return all(np.isfinite(widened(array)).all() for array in arrays if is_inexact(name_of(array.dtype)))
 
 
-def load(target: str, name: str, module: str, stubs: Stubs, kernels: Sequence[Kernel]) -> Compiled:
+def load(
+    target: str, name: str, module: str, stubs: Stubs, kernels: Sequence[Kernel], donated: Sequence[int]
+) -> Compiled:
     _state.device = device_for(target)
     _state.executables[name] = executable = Executable(
-        module, _state.device, callbacks=_callbacks(stubs), kernels=kernels
+        module, _state.device, callbacks=_callbacks(stubs), kernels=kernels, donated=donated
     )
     return Compiled(
         executable.compile_seconds, executable.peak_bytes, executable.temporary_bytes, executable.fingerprint()

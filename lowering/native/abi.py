@@ -3,6 +3,8 @@
 import mmap
 from collections.abc import Sequence
 
+Aliases = tuple[tuple[int, int], ...]  # each a result, and the argument that it overwrites
+
 ENTRY = "kernel"
 _FRESH_BYTES, _HUGE_PAGE = 16 << 20, 2 << 20  # the C library tends to map such a block afresh in each call
 

@@ -16,6 +16,7 @@ from jax.extend.mlir.dialects import func, stablehlo
 
 from egraph_xla.ir.types import TensorType
 from egraph_xla.lowering.native import machine
+from egraph_xla.lowering.native.abi import Aliases
 from egraph_xla.mlir.copies import empty_like
 from egraph_xla.mlir.symbols import symbols_of
 from egraph_xla.system import cache
@@ -36,7 +37,7 @@ class Kernel(NamedTuple):
     name: str
     ir: bytes  # compressed
     scratch_bytes: int
-    aliases: tuple[tuple[int, int], ...]  # each a result, and the argument that it overwrites
+    aliases: Aliases
     is_long: bool  # so that the caller should not have to wait for it
 
 
@@ -44,11 +45,11 @@ _known: dict[str, Kernel] = {}
 
 
 @lru_cache(maxsize=64)
-def name_for(operands: tuple[TensorType, ...], body: "Graph", forms: "Forms") -> str:
+def name_for(operands: tuple[TensorType, ...], body: "Graph", forms: "Forms", spare: Aliases) -> str:
     """Writes its code, which this process knows from then on."""
     from egraph_xla.lowering.native.kernel import write_kernel
 
-    text, scratch_bytes, aliases = write_kernel(body, forms, machine.processor())
+    text, scratch_bytes, aliases = write_kernel(body, forms, machine.processor(), spare)
     name = _PREFIX + cache.digest(text, operands, [body.nodes[own].type for own in body.results], aliases)[:32]
     remember([Kernel(name, zlib.compress(text.encode(), 1), scratch_bytes, aliases, _is_long(body))])
     return name

@@ -11,6 +11,8 @@ TYPES = ("f16", "bf16")
 
 
 def widened(x: Lanes) -> Lanes:
+    if x.known is not None:  # a constant stays one, and so serves any function
+        return x.constant(x.builder, x.known, "f32")
     bits = x.cast("zext", "u32")
     if x.dtype == "bf16":
         return (bits << 16).bitcast("f32")

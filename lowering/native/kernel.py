@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from egraph_xla.ir.graph import CAPTURE, OPAQUE, PARAMETER, ROOT, WHILE, Graph, Node
 from egraph_xla.ir.types import TensorType
 from egraph_xla.lowering.native import abi
+from egraph_xla.lowering.native.abi import Aliases
 from egraph_xla.lowering.native.arrays import Stored
 from egraph_xla.lowering.native.builder import Builder, Routine
 from egraph_xla.lowering.native.coder import Coder
@@ -35,12 +36,13 @@ class Source(NamedTuple):
 
     ir: str
     scratch_bytes: int  # its last result is that much memory to work in
-    aliases: tuple[tuple[int, int], ...]  # each a result, and the argument that it overwrites
+    aliases: Aliases
 
 
-def write_kernel(graph: Graph, forms: Forms, processor: Processor) -> Source:
+def write_kernel(graph: Graph, forms: Forms, processor: Processor, spare: Aliases = ()) -> Source:
+    """Each `spare` argument is where XLA wants that result anyway, as after a donation."""
     builder = Builder()
-    return _Writer(prepared(graph, processor), builder, Coder(builder, processor, forms)).write()
+    return _Writer(prepared(graph, processor), builder, Coder(builder, processor, forms)).write(spare)
 
 
 class _Scope:
@@ -72,8 +74,8 @@ class _Writer:
         self._routines: dict[Hashable, Routine] = {}
         self._parameters = {node.attrs: index for index, node in enumerate(self._nodes) if node.op == PARAMETER}
 
-    def write(self) -> Source:
-        builder, results, overwritten = self._builder, self._graph.results, self._overwritten_arguments()
+    def write(self, spare: Aliases) -> Source:
+        builder, results, overwritten = self._builder, self._graph.results, self._overwritten_arguments(spare)
         sizes = [self._nodes[own].type.nbytes for own in results]
         outs = [builder.buffer(size, abi.address("results", at)) for at, size in enumerate(sizes)]
         for (scope, position), index in self._parameters.items():
@@ -113,14 +115,17 @@ class _Writer:
         buffers = [own.in_memory() for own in (*outs, *operands)]
         self._builder.call_in_threads(routine, buffers, mapping.blocks, mapping.lanes)
 
-    def _overwritten_arguments(self) -> dict[int, int]:
-        """Each with the result that is an update of it."""
+    def _overwritten_arguments(self, spare: Aliases) -> dict[int, int]:
+        """Each with the result that is an update of it, or else with that which it is spare for."""
         found: dict[int, int] = {}
         for at, result in enumerate(self._graph.results):
             first, type = self._schedule.holders(result, ROOT)[-1], self._nodes[result].type
             node = self._nodes[first]
             if node.op == PARAMETER and node.type == type and type.nbytes >= _SMALLEST_ALIASED:
                 found.setdefault(first, at)
+        for at, position in spare:
+            if at not in found.values() and (index := self._parameters.get((ROOT, position))) is not None:
+                found.setdefault(index, at)
         return found
 
     def _found_in(self, buffer: Buffer, index: int) -> None:

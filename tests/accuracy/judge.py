@@ -11,6 +11,7 @@ from egraph_xla.lowering.runtime import Executable, to_device
 from tests.accuracy import feeds
 from tests.accuracy.forcing import forced_forms
 from tests.accuracy.programs import PROGRAMS
+from tests.native.forcing import forced
 from tests.support import lower, optimize, used_rules
 
 ALLOWED_RATIO = 10
@@ -37,16 +38,19 @@ class Verdict(NamedTuple):
     worst_ratio: float
 
 
-def judge(name, size, seed=0, **options):
+def judge(name, size, seed=0, in_kernels=False, **options):
+    """`in_kernels`, only the input and the chosen form run, with every op that can in a kernel of our own."""
     program, random = PROGRAMS[name], np.random.default_rng([seed, zlib.crc32(name.encode())])
     shapes = [tuple(size.axes.get(axis) or int(axis) for axis in shape.split(",")) for shape in program.shapes.split()]
     source = lower(program.function, *(jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes))
     device = jax.devices()[0]
     options |= {"target": device.platform}
-    forms = forced_forms(source, random, size.mixtures, **options)
+    forms = {source.as_text(): {"native"}} if in_kernels else forced_forms(source, random, size.mixtures, **options)
     chosen = optimize(source.as_text(), strict=True, **options)
     forms.setdefault(chosen.stablehlo, set()).update(used_rules(chosen.report))
-    plain, ours = Executable(source.as_text(), device), {text: Executable(text, device) for text in forms}
+    modules = {text: forced(text, as_under_jit=True) if in_kernels else (text, ()) for text in forms}
+    ours = {text: Executable(module, device, kernels=kernels) for text, (module, kernels) in modules.items()}
+    plain = Executable(source.as_text(), device)
     faults, ratios, oracle = {}, [], _oracle(program.function, source)
     for feed in program.feeds:
         for _ in range(size.draws * feeds.DRAWS[feed] if feed in feeds.DRAWS else 1):
@@ -56,7 +60,7 @@ def judge(name, size, seed=0, **options):
             if feed is feeds.physical and not all(np.isfinite(result).all() for result in theirs):
                 continue  # the program as written overflows at these magnitudes
             for text, executable in ours.items():
-                if feed is feeds.with_offsets and forms[text] <= _EXACT_RULES:
+                if feed is feeds.with_offsets and forms[text] <= {*_EXACT_RULES, "native"}:
                     continue  # it differs only in the order within a sum, which the specification leaves to chance
                 for truth, their, our in zip(truths, theirs, executable.results(arguments), strict=True):
                     fault, ratio = compare(truth, their, our)

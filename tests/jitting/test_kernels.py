@@ -1,5 +1,6 @@
 """Kernels of our own, as a user meets them."""
 
+import itertools
 import re
 import subprocess
 import sys
@@ -190,3 +191,30 @@ def test_no_function_is_long_or_has_a_fast_math_flag(long_ir):
 def test_the_same_ir_compiles_for_aarch64(long_ir):
     code = machine.object_code(long_ir, "aarch64-unknown-linux-gnu", "generic", "+neon")
     assert (code[:4], int.from_bytes(code[18:20], "little")) == (b"\x7fELF", 183)
+
+
+def test_calls_that_overlap_share_the_threads_of_xla():
+    function, x = (lambda x: (jnp.tanh(x @ x.T).sum(0), x.sum())), normal(300, 200) / 9
+    module, kernels = forcing.forced(lower(function, x))
+    executable = forcing.Executable(module, device := jax.devices("cpu")[0], kernels=kernels)
+    with ThreadPoolExecutor(6) as threads:
+        first, *others = threads.map(lambda _: executable.results(forcing.to_device([x], device)), range(120))
+    assert b"call void @team_run" in zlib.decompress(kernels[0].ir)
+    assert all(map(np.array_equal, itertools.chain(*others), itertools.cycle(first)))
+    assert_close(first, function(x))
+
+
+def test_a_donated_argument_is_updated_in_place():
+    def step(w, moment, x):
+        moment = 0.9 * moment + x.T @ jnp.tanh(x @ w)
+        return w - moment / 99, moment
+
+    args, device = (normal(96, 80), normal(96, 80), normal(4, 96)), jax.devices("cpu")[0]
+    module, kernels = forcing.forced(jax.jit(step, donate_argnums=(0, 1)).lower(*args))
+    executable, given = (
+        forcing.Executable(module, device, kernels=kernels, donated=(0, 1)),
+        forcing.to_device(args, device),
+    )
+    assert len(kernels[0].aliases) == 2 and " copy(" not in executable.hlo
+    assert executable.seconds(given, 3) > 0
+    assert_close(executable.results(given), step(*args))

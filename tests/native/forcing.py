@@ -20,8 +20,10 @@ from egraph_xla.lowering.runtime import Executable, to_device
 from egraph_xla.ops.kernels import Forms
 from egraph_xla.readers.function import read_function
 from egraph_xla.readers.program import load
+from egraph_xla.search.merges import with_merges_of_xla
 from egraph_xla.system import cache
 from egraph_xla.transforms.kernels import Regions
+from egraph_xla.transforms.masks import with_masks_as_selects
 from egraph_xla.transforms.outlining import with_kernels
 
 PROCESSORS = [machine.Processor(16, 16), machine.Processor(32, 16), machine.Processor(64, 32)]
@@ -52,11 +54,12 @@ def outlined(graph):
     return with_kernels(graph, groups, regions.is_copied, regions.forms(at for own in groups for at in own))
 
 
-def forced(source):
-    """The text of a module that calls its kernels, and those."""
+def forced(source, as_under_jit=False):
+    """The text of a module that calls its kernels, and those. They take each op as written, unless `as_under_jit`."""
     program = load(source)
     with program.module.context, ir.Location.unknown():
         graph, origins = read_function(program)
+        graph = with_merges_of_xla(with_masks_as_selects(graph), graph) if as_under_jit else graph
         module = write_module(outlined(graph), origins, program.entry, program.module, "cpu")
         return str(calls.with_calls(module)), calls.kernels_in(module)
 
@@ -107,7 +110,7 @@ class Pool:
 class Guarded:
     """A graph as one kernel, called without XLA. Each argument, result and temporary has pages of its own."""
 
-    def __init__(self, graph, processor, forms=None):
+    def __init__(self, graph, processor, forms=None, spare=()):
         self.graph, self.prepared, self.temporaries = graph, prepared(graph, processor), []
 
         def place(buffers):
@@ -118,7 +121,7 @@ class Guarded:
             return 0
 
         with mock.patch("egraph_xla.lowering.native.builder.place_temporaries", place):
-            self.source = write_kernel(graph, forms or Forms(), processor)
+            self.source = write_kernel(graph, forms or Forms(), processor, spare)
         self.entry = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(
             machine.linked(cache.digest(self.source.ir), self.source.ir)
         )

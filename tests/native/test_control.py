@@ -1,8 +1,10 @@
 """Random loops and branches that update, swap and share arrays, where a buffer that is reused too early would show."""
 
+import contextlib
 from random import Random
 from unittest import mock
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -122,6 +124,12 @@ def in_tiny_parts(lowered, state, seed):
         return with_guard_pages(lowered, state, seed)
 
 
+def over_its_arguments(lowered, state, seed):
+    spare = tuple((at, (at + seed) % 3) for at in range(3))
+    with forcing.in_tiny_parts() if seed % 2 else contextlib.nullcontext():
+        return forcing.Guarded(forcing.graph_of(lowered), forcing.PROCESSORS[seed % 3], spare=spare)(state)
+
+
 def in_short_functions(lowered, state, seed):
     with mock.patch.object(kernel, "_LARGEST_FUNCTION", 40):
         return forcing.run(lowered, *state)
@@ -132,7 +140,22 @@ def between_ops_of_xla(lowered, state, seed):
         return forcing.run(lowered, *state)
 
 
-@pytest.mark.parametrize("run", [with_guard_pages, in_tiny_parts, in_short_functions, between_ops_of_xla])
+@pytest.mark.parametrize(
+    "run", [with_guard_pages, in_tiny_parts, over_its_arguments, in_short_functions, between_ops_of_xla]
+)
 def test_random_control_flow_gives_what_numpy_does(run):
     first = 100 * len(run.__name__)
     assert [seed for seed in range(first, first + 8) if not is_right(seed, run)] == []
+
+
+def is_right_when_mapped(seed):
+    size = [2, 3, 5][seed % 3]
+    states = np.random.default_rng(seed).integers(-99, 99, (3, 48, size, size), np.int32)
+    lowered = lower(jax.vmap(lambda own: program(seed, WithJax(), own)), list(states))
+    with np.errstate(over="ignore"), forcing.in_tiny_parts():
+        expected = np.stack([program(seed, WithNumPy(), list(own)) for own in states.swapaxes(0, 1)], 1)
+        return np.array_equal(forcing.run(lowered, *states), expected)
+
+
+def test_so_does_each_lane_under_vmap():
+    assert [seed for seed in range(5) if not is_right_when_mapped(seed)] == []

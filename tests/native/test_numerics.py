@@ -148,6 +148,18 @@ def test_a_remainder_is_exact(dtype):
     assert alone("Remainder", x, y)[0].tobytes() == np.fmod(x, y).tobytes()
 
 
+def test_an_infinite_pivot_leaves_zeros_below_it():
+    a = np.full((2, 3, 3), np.inf, np.float32)
+    (factor,) = forcing.run(lower(jnp.linalg.cholesky, a), a)
+    np.testing.assert_array_equal(factor, np.where(np.eye(3), a, 0))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
+def test_a_long_reduction_of_halves_runs_in_threads(dtype):
+    x = normal(700, 130, dtype=dtype)
+    np.testing.assert_array_equal(*alone("Reduce", x, attrs=("Maximum", (0,))), x.max(0))
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (2, 3), (7, 1), (5, 30, 2)])
 def test_a_tridiagonal_solve_pivots_as_lapack_does(shape):
     diagonals = [normal(*shape[:-1], dtype=np.float64) for _ in range(3)]

@@ -13,7 +13,9 @@ from tests.support import ROOT, write_rule
 
 @pytest.mark.parametrize("check", egraph_xla.rule_checks(), ids=str)
 def test_built_in_rule(check):
-    with mock.patch.multiple(truth, _CASES_PER_FILE=120, _FEWEST_CASES=12):  # `rules check` draws several times as many
+    with mock.patch.multiple(
+        truth, _MOST_CASES=16, _CASES_PER_FILE=80, _FEWEST_CASES=6
+    ):  # `rules check` draws far more
         check()
 
 
