@@ -128,7 +128,6 @@ def _read(program: Program, settings: Settings, deadline: float) -> tuple[Graph,
 def prospects(program: Program, settings: Settings, call_seconds: float) -> float:
     """The share of a call that might be saved. Where the model overprices the call, it overprices the saving too."""
     deadline = time.monotonic() + settings.time_limit
-    SEARCHERS.warm_up()
     with program.module.context, ir.Location.unknown():
         graph, origins = _read(program, settings, deadline)
         if _wants_kernels(graph, settings) and machine.why_unavailable():

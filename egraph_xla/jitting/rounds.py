@@ -80,8 +80,8 @@ class History:
     def pace(self) -> Pace:
         if self.has_long_calls:
             return Pace(True, 1.0)
-        takes_a_share = self.expected_saving >= _URGENT_SAVING and round(self.busy_cores) >= _cores()
-        return Pace(takes_a_share, (_SHARE_OF_A_CORE if takes_a_share else _SHARE_WHEN_IDLE) / _cores())
+        is_urgent, is_full = self.expected_saving >= _URGENT_SAVING, round(self.busy_cores) >= _cores()
+        return Pace(is_urgent, (_SHARE_OF_A_CORE if is_urgent and is_full else _SHARE_WHEN_IDLE) / _cores())
 
     def budget(self, used: float) -> float:
         """A round may cost what its saving would have been so far."""

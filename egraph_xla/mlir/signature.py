@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from jax.extend.mlir import ir
 
+from egraph_xla.mlir.attributes import dict_of
 from egraph_xla.mlir.xla import Nest
 
 ALIASES = "mhlo.input_output_alias"
@@ -15,7 +16,7 @@ _PAIRED = "tf.aliasing_output"
 
 def donations_of(function: Any) -> dict[int, int]:
     """By the position of each donated argument, that of the result which takes its place."""
-    described = function.attributes["arg_attrs"] if "arg_attrs" in function.attributes else ()
+    described = dict_of(function).get("arg_attrs", ())
     return {at: own[_PAIRED].value for at, own in enumerate(described) if _PAIRED in own}
 
 

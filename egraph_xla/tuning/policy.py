@@ -65,6 +65,7 @@ GENEROUS_PREMIUM, BOLD_PREMIUM = 1.02, 0.7
 PREDICTED_GAIN, UNCHECKED_GAIN = 1.1, 2.0  # without a timed cut-out; and without a timed whole either
 SAVING_BY_KERNELS = 0.25  # from this share on, they race first: XLA's cut-outs say little about what runs in them
 SAVING_BY_UNTIMED_KERNELS = 0.7
+AMPLE_SAVING = 0.45  # by kernels alone, beside which a job need not wait to learn what rules would add
 OVERPRICING = 2.5  # of an input, and so of what rules gain, that is no cause for doubt
 KERNEL_UNDERPRICING = 1.3  # against the prices for XLA, on whole programs
 # The move after kernels that gained as much as XLA is predicted to. Its value falls with this power of their lead.
