@@ -265,17 +265,14 @@ class _Block:
         return value if axis is None else self._editor.move_axis(value, LAST, axis)
 
     def _opaque(self, index: int, node: Node) -> int:
-        """A result that nothing asks for becomes a number."""
-        places, nothing = self._plan.places, self._editor.splat(0, INDEX)
-        args = (
-            self._made[arg, None]
-            if at is None
-            else self._made[arg, places[index, at]]
-            if (index, at) in places
-            else nothing
-            for arg, at in zip(node.args, _positions_of(node), strict=True)
-        )
-        return self._editor.add(node._replace(args=tuple(args)))
+        def argument(arg: int, at: int | None) -> int:
+            if at is None:
+                return self._made[arg, None]
+            if (index, at) not in self._plan.places:  # nothing asks for that result
+                return self._editor.splat(0, INDEX)
+            return self._made[arg, self._plan.places[index, at]]
+
+        return self._editor.add(node._replace(args=tuple(map(argument, node.args, _positions_of(node)))))
 
     def _value(self, index: int, node: Node, axis: Axis) -> int:
         editor, made = self._editor, self._made

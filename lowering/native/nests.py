@@ -66,9 +66,8 @@ class Nest:
         in_lanes = math.prod(tiling.steps[axis] for axis in tiling.lanes if axis in self._over)
         chain = math.prod(tiling.sizes[axis] for axis in self._over) // (tiling.chains * min(tiling.width, in_lanes))
         if is_closed:
-            self._split = choose_split(
-                tiling, [own for own in self._reduced if own not in self._seams], chain, self._block
-            )
+            unbroken = [own for own in self._reduced if own not in self._seams]
+            self._split = choose_split(tiling, unbroken, chain, self._block)
         for axis, length in self._split.lengths.items() if self._block else ():
             chain = chain * length // tiling.sizes[axis]
         self._accumulators = [fold.accumulator(chain) for fold in self._folds]
@@ -79,10 +78,8 @@ class Nest:
 
     def _run_in_blocks(self, chain: int, processor: Processor) -> None:
         builder, slots = self._builder, self._split.slots
-        shape, in_turn = (
-            (*slots, *(self._shape[axis] for axis in self._kept)),
-            -(-self._split.blocks // math.prod(slots)),
-        )
+        shape = (*slots, *(self._shape[axis] for axis in self._kept))
+        in_turn = -(-self._split.blocks // math.prod(slots))
         self._partials = [Partials(builder, shape, fold.accumulator, chain, in_turn) for fold in self._folds]
         if in_turn > 1:
             Nest(builder, shape, (), [own.clear for own in self._partials], []).write(processor, is_closed=True)
@@ -122,8 +119,7 @@ class Nest:
             return then(tile)
         axis, sizes = axes[0], self._tiling.sizes
         step = self._split.lengths[~axis] if axis < 0 else self._tiling.steps[axis]
-        first, size = tile.get(~axis, (Index.of(0), sizes[max(axis, ~axis)]))
-
+        first, size = tile.get(~axis, (Index.of(0), sizes[max(axis, ~axis)]))  # within its block, if it has one
         seams = sorted(seam for seam in self._seams.get(axis, ()) if 0 < seam < size) if step < size else []
         runs = list(_runs([0, *seams, size], step))
         before, total = 0, sum(run.trips for run in runs)

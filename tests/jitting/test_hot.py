@@ -268,7 +268,8 @@ def test_a_round_waits_until_its_saving_would_have_paid_for_it(monkeypatch):
     usual, promising = (History(compile_seconds=1, busy_cores=1.8, predicted_saving=own) for own in (0.1, 0.5))
     assert [own.repays_a_round(used) for own in (usual, promising) for used in (9, 10, 32)] == [0, 0, 1, 0, 1, 1]
     assert (usual.pace.takes_a_share, promising.pace.takes_a_share) == (False, True)
-    assert not History(busy_cores=1.1, predicted_saving=0.5).pace.takes_a_share
+    beside_an_idle_core = History(busy_cores=1.1, predicted_saving=0.5).pace
+    assert beside_an_idle_core.takes_a_share and beside_an_idle_core.interference < promising.pace.interference
     promising.note_a_round(13, was_short=True, was_disturbed=False)
     assert (promising.repays_a_round(100), promising.repays_a_round(105)) == (False, True)
     brief = History(compile_seconds=1, lasted=20)

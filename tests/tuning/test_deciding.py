@@ -395,6 +395,17 @@ def test_kernels_race_first_and_cutouts_follow_only_if_they_lose(clock, speedup)
     assert speedup < 1 or (names, clock.count(cutout_worker.time_forms)) == (["kernels"], 0)
 
 
+def test_kernels_take_the_rewrites_that_spare_them_work_and_no_others(clock):
+    def function(x, table, labels):
+        return jnp.sin(x).sum(0), jnp.exp(x).max(1), jax.nn.one_hot(labels, len(table)) @ table
+
+    clock.by_entrant, args = {"kernels": 50}, (normal(512, 512), normal(256, 64), np.arange(256, dtype="i4"))
+    fast = egraph_xla.jit(function, strict=True)
+    assert_close(fast(*args), function(*args))
+    used = used_rules(*fast.reports)
+    assert "native" in used and any("one-hot" in name for name in used) and "vector-sine" not in used
+
+
 def test_a_sum_in_blocks_races_from_the_region_as_written(clock):
     def energy(x):
         return jnp.exp(-((x[:, None] - x[None]) ** 2).sum(-1)).sum()
