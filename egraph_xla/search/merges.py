@@ -1,9 +1,9 @@
 """Does for a kernel what XLA's simplifier does for its own, where that keeps a value in range.
 
-Under `jax.jit`, `log(exp(x))` is right for an `x` of 100. As with XLA, only a pair that the user wrote is merged.
+Under some versions `log(exp(x))` is right for an `x` of 100. As with XLA, only a pair that the user wrote is merged.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 
 from egraph_xla.ir.graph import Graph, Node
@@ -12,9 +12,10 @@ from egraph_xla.language.rules import Rule
 from egraph_xla.search.rewriting import rewrite
 
 
-def with_merges_of_xla(graph: Graph, source: Graph) -> Graph:
-    written = _written(source)
-    return rewrite(graph, _rules(), False, lambda rule, node: (rule.name, node.origin) in written) if written else graph
+def with_merges_of_xla(graph: Graph, source: Graph, xla_merges: Callable[[], bool]) -> Graph:
+    if not ((written := _written(source)) and xla_merges()):
+        return graph
+    return rewrite(graph, _rules(), False, lambda rule, node: (rule.name, node.origin) in written)
 
 
 @cache

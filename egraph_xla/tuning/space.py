@@ -12,6 +12,7 @@ from egraph_xla.costs.summation_error import asks_for_precision
 from egraph_xla.errors import Error
 from egraph_xla.ir.graph import CAPTURE, Graph
 from egraph_xla.language.rules import op_of
+from egraph_xla.lowering.simplifier_probe import xla_merges
 from egraph_xla.report import Verdict
 from egraph_xla.search.merges import with_merges_of_xla
 from egraph_xla.search.outcome import Proposal, Variation
@@ -160,7 +161,7 @@ class Space:
             context = Context(self.prices, numerics, self.is_raced, source, Sites(self._sites, sites))
             simple = self._simple[id(graph)][1]
             step = apply_transform(
-                transform, with_merges_of_xla(simple, source) if transform.is_native else simple, context
+                transform, with_merges_of_xla(simple, source, xla_merges) if transform.is_native else simple, context
             )
             is_searched = step and transform.makes_room_for_rules and step.saving >= transform.least_saving / 2
             self._steps[key] = step._replace(graph=self._searched(step.graph)) if step and is_searched else step

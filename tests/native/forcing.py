@@ -17,6 +17,7 @@ from egraph_xla.lowering.native import calls, kernel, machine, mapping, products
 from egraph_xla.lowering.native.kernel import write_kernel
 from egraph_xla.lowering.native.preparing import prepared
 from egraph_xla.lowering.runtime import Executable, to_device
+from egraph_xla.lowering.simplifier_probe import xla_merges
 from egraph_xla.ops.kernels import Forms
 from egraph_xla.readers.function import read_function
 from egraph_xla.readers.program import load
@@ -59,7 +60,7 @@ def forced(source, as_under_jit=False):
     program = load(source)
     with program.module.context, ir.Location.unknown():
         graph, origins = read_function(program)
-        graph = with_merges_of_xla(with_masks_as_selects(graph), graph) if as_under_jit else graph
+        graph = with_merges_of_xla(with_masks_as_selects(graph), graph, xla_merges) if as_under_jit else graph
         module = write_module(outlined(graph), origins, program.entry, program.module, "cpu")
         return str(calls.with_calls(module)), calls.kernels_in(module)
 

@@ -11,6 +11,7 @@ from jaxlib.mlir import ir
 from egraph_xla.ir.graph import PARAMETER, ROOT, Graph, Node
 from egraph_xla.ir.types import type_of
 from egraph_xla.lowering.native.kernel import write_kernel
+from egraph_xla.lowering.simplifier_probe import xla_merges
 from egraph_xla.ops import evaluate, infer
 from egraph_xla.ops.kernels import Forms
 from egraph_xla.readers.function import read_function
@@ -125,7 +126,7 @@ def test_a_function_gives_the_same_inside_a_loop_and_after_an_op_of_xla():
     assert "native" in used_rules(*fast.reports)
 
 
-def test_a_pair_that_xla_merges_stays_in_range():
+def test_a_pair_is_merged_where_xla_merges_it():
     def step(x, _):
         large = x + 100
         pairs = jnp.log(jnp.exp(large)), jnp.exp(large) * jnp.exp(-x - 99), jnp.exp(large) / jnp.exp(large - 1)
@@ -135,8 +136,8 @@ def test_a_pair_that_xla_merges_stays_in_range():
         return lax.scan(step, x, None, 300)[1]
 
     fast, expected = jit(function, strict=True, disable="batch-*"), jax.jit(function)(x := normal(3))
-    assert np.isfinite(expected).all()
-    assert_close(fast(x), expected)
+    assert set(np.isfinite(expected).flat) == {xla_merges()}
+    np.testing.assert_allclose(fast(x), expected, rtol=1e-4)
     assert "native" in used_rules(*fast.reports)
 
 
