@@ -96,8 +96,9 @@ class Session:
         self.seconds, self._device, self._arguments = seconds, device, arguments
         limits = index_limits(graph) if graph else ()
         self._hints = Hints(bool(_SOLVER.search(self.text)), limits, tuple(program.closed_over.items()))
-        donating = self._donated and runnable_text(program, self._weights, tags_ops=True, donates=bool(self._donated))
-        self._texts = {INPUT: donating or self.text}
+        self._texts = {INPUT: self.text}
+        if self._donated:
+            self._texts[INPUT] = runnable_text(program, self._weights, tags_ops=True, donates=True)
         self._worker: object = None
         self._compiled: dict[str, Compiled] = {}
         self._uncompilable: dict[str, Error] = {}
@@ -112,7 +113,8 @@ class Session:
     def text_of(self, program: Program, has_locations: bool = False) -> str:
         """As the worker runs it."""
         calling = replace(program, module=calls.with_calls(program.module))
-        return runnable_text(calling, self._weights, has_locations, donates=self._donated == _donated(program) != ())
+        donates_alike = bool(self._donated) and _donated(program) == self._donated
+        return runnable_text(calling, self._weights, has_locations, donates=donates_alike)
 
     def add(self, name: str, text: str) -> None:
         self._texts[name] = text

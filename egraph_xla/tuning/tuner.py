@@ -47,9 +47,8 @@ def predicted_saving(task: TuningTask) -> float:
     space.is_raced = True
     if any(own.is_native for own in space.transforms) and not any(own.partitioned for own in task.graph.scopes):
         before = max(1.0, sum(space.prices.node_times(task.graph)))
-        if (
-            saving := 1 - policy.KERNEL_UNDERPRICING * space.prices.in_kernels(task.graph) / before
-        ) >= policy.AMPLE_SAVING:
+        saving = 1 - policy.KERNEL_UNDERPRICING * space.prices.in_kernels(task.graph) / before
+        if saving >= policy.AMPLE_SAVING:
             return saving
     return max(0.0, 1 - space.price(_by_model(space)) / max(1.0, space.price(Config())))
 

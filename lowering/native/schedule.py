@@ -18,10 +18,8 @@ _SAME = (CAPTURE, "AtRunTime")
 ALIASES = (*_SAME, "Reshape")  # the same elements in the same order
 OUTPUTS = (RESULT, "Part")
 _VIEWS = ops_with(Trait.VIEW) | {*_SAME, "DynamicSlice", "Constant", "Iota"}  # free to compute again
-_ALIGNED = ops_with(Trait.ELEMENTWISE) | {
-    *_SAME,
-    "Materialize",
-}  # each element comes from the same place of the operands
+# Each element comes from the same place of the operands.
+_ALIGNED = ops_with(Trait.ELEMENTWISE) | {*_SAME, "Materialize"}
 _READ_ONCE = ops_with(Trait.FUSES_OPERANDS | Trait.IN_PLACE | Trait.BRANCHING) | {
     "ScatterAdd",
     "Scatter",
@@ -190,7 +188,6 @@ class Schedule:
             if node.op == "Reshape" and merges_axes(nodes[node.args[0]].type.shape, node.type.shape):
                 source = behind(nodes, node.args[0], _SAME)
                 stored[source] |= nodes[source].op != "Constant"
-                is_wanted[source] = True
         return self._recomputing(stored, is_shared)
 
     def _recomputing(self, stored: list[bool], is_shared: list[bool]) -> list[bool]:
