@@ -65,7 +65,8 @@ def optimize_program(
     result = Optimized(program, Report(program.name, settings.numerics, settings.target, warnings=[*program.warnings]))
     deadline = started + settings.time_limit + settings.tune_budget
     try:
-        SEARCHERS.warm_up()
+        if not job:  # which would lose its share of a core to a child that may not be needed
+            SEARCHERS.warm_up()
         with program.module.context, ir.Location.unknown():
             _optimize(result, settings, inputs, deadline, is_a_call, job, entry)
     except LockError:

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -29,10 +29,20 @@ def to_device(arrays: Sequence[Array], device: Any) -> list[Any]:
         return [jax.device_put(array, device) for array in arrays]
 
 
+class Precompiled(NamedTuple):
+    """What another process runs already."""
+
+    serialized: bytes
+    options: Any
+    arity: int  # later arguments are left out: they stand for constants that it holds itself
+    compile_seconds: float
+    kernels: Sequence[calls.Kernel]
+
+
 class Executable:
     def __init__(
         self,
-        module: str | bytes,
+        module: str | bytes | Precompiled,
         device: Any,
         disabled_passes: str = "",
         callbacks: Sequence[Any] = (),
@@ -41,13 +51,21 @@ class Executable:
     ) -> None:
         """Each call gets its own copies of the arguments that the module has `donated`."""
         self._donated = donated
+        self._is_queued, self._has_run = device.platform != "cpu", False
+        self._arity = module.arity if isinstance(module, Precompiled) else None
+        if isinstance(module, Precompiled):
+            if b"lapack" in module.serialized:
+                xla.bind_lapack()
+            calls.load(module.kernels)
+            self._compiled = xla.load_executable(module.serialized, module.options, device, callbacks)
+            self.compile_seconds = module.compile_seconds
+            return
         if isinstance(module, bytes) or "lapack" in module:
             xla.bind_lapack()
         started = time.perf_counter()
         calls.load(kernels)
         self._compiled = xla.compile_module(module, [device], disabled_passes=disabled_passes, callbacks=callbacks)
         self.compile_seconds = time.perf_counter() - started
-        self._is_queued, self._has_run = device.platform != "cpu", False
 
     @property
     def peak_bytes(self) -> int:
@@ -73,7 +91,8 @@ class Executable:
     def _to_give(self, arguments: Sequence[Any]) -> list[Any]:
         with jax.enable_x64():
             copies = jax.block_until_ready(jax.device_put([arguments[at] for at in self._donated], may_alias=False))
-        return list((dict(enumerate(arguments)) | dict(zip(self._donated, copies, strict=True))).values())
+        given = dict(enumerate(arguments)) | dict(zip(self._donated, copies, strict=True))
+        return list(given.values())[: self._arity]
 
     def _seconds_with_copies(self, arguments: Sequence[Any]) -> float:
         given, started = self._to_give(arguments), time.perf_counter()
@@ -86,6 +105,7 @@ class Executable:
         """The mean time of a call. A GPU's are queued, so that the host's dispatch hides behind the device's work."""
         if self._donated:
             return statistics.fmean(self._seconds_with_copies(arguments) for _ in range(min(count, _MOST_COPIES)))
+        arguments = arguments[: self._arity]
         if self._is_queued and not self._has_run:  # libraries load their kernels, and XLA records its graphs
             jax.block_until_ready(self._compiled.execute(arguments))
         self._has_run, started = True, time.perf_counter()

@@ -10,13 +10,12 @@ from functools import partial
 from typing import Any
 
 from egraph_xla.jitting import usage
-from egraph_xla.jitting.rounds import Pace
+from egraph_xla.jitting.rounds import Pace, idle_pace
 from egraph_xla.system.pools import Pool
 from egraph_xla.system.worker import Worker
 
 _HOME = "egraph_xla.jitting.background_worker"
-# By whether they take a share of busy cores, since a child cannot raise its priority again.
-_ON_A_CPU = {takes_a_share: Pool(_HOME, JAX_PLATFORMS="cpu") for takes_a_share in (False, True)}
+_ON_A_CPU = Pool(_HOME, JAX_PLATFORMS="cpu")
 _LONGEST_WAIT = 30.0  # seconds that a call is held, whatever the child does
 _REACHING_THE_GATE = 0.3  # seconds, besides its queued calls; a job that takes longer is doing something else
 
@@ -64,8 +63,8 @@ def start(
 
     noted = started
 
-    def answer(message: Any) -> None:
-        nonlocal noted
+    def answer(worker: Worker, message: Any) -> None:
+        nonlocal noted, pace
         now = time.monotonic()
         beside, noted = (now - noted) * _state.is_open.is_set(), now
         bill.beside, bill.slowed = bill.beside + beside, bill.slowed + pace.interference * beside
@@ -78,17 +77,22 @@ def start(
                 _state.is_held.wait(_LONGEST_WAIT)
         elif message == "resume":
             _state.is_open.set()
+        elif message == "no hurry" and pace.is_optional:
+            worker.lower_priority(takes_a_share=False)
+            pace = idle_pace()
 
     def run(given: Sequence[Any]) -> None:
         try:
-            with _worker(target, pace.takes_a_share) as worker:
+            with _worker(target, pace) as worker:
                 worker.lower_priority(pace.takes_a_share)
-                finish = partial(result.set_result, worker.call(f"{_HOME}:{function}", *given, on_progress=answer))
+                found = worker.call(f"{_HOME}:{function}", *given, on_progress=partial(answer, worker))
+                finish = partial(result.set_result, found)
         except Exception as error:
             finish = partial(result.set_exception, error)
         _state.is_open.set()
         _state.slot.release()  # first, since whoever waits may start the next piece
         finish()
+        usage.wake_all()  # a program takes its answer at its next call on the slow path
 
     try:
         threading.Thread(target=run, args=(arguments(),), name="egraph_xla", daemon=True).start()
@@ -100,9 +104,12 @@ def start(
 
 
 @contextlib.contextmanager
-def _worker(target: str, takes_a_share: bool) -> Iterator[Worker]:
+def _worker(target: str, pace: Pace) -> Iterator[Worker]:
     if target == "cpu":
-        with _ON_A_CPU[takes_a_share].borrow() as worker:
+        with _ON_A_CPU.borrow() as kept:
+            if pace.takes_a_share and not (pace.is_optional or kept.takes_a_share):
+                kept.stop()
+        with _ON_A_CPU.borrow() as worker:
             yield worker
     else:
         from egraph_xla.tuning.gpus import child_environment

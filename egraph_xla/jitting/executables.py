@@ -46,6 +46,13 @@ def loaded(compilation: Compilation, serialized: bytes | None, kernels: Sequence
     return None
 
 
+def serialized_form(key: str | None, executable: Any) -> bytes | None:
+    """As it was stored, if it was. Once a program with a sort has run, XLA can no longer serialize it."""
+    with contextlib.suppress(*_FAILURES):
+        return (cache.get(key) if key else None) or (bytes(executable.serialize()) if executable else None)
+    return None
+
+
 def stored(compilation: Compilation, key: str | None) -> Any:
     return loaded(compilation, cache.get(key)) if key else None
 
@@ -59,6 +66,6 @@ def compiled(compilation: Compilation, key: str | None) -> Any:
     started, executable = time.monotonic(), compilation.compile()
     if time.monotonic() - started >= _LEAST_COMPILE_SECONDS:
         with contextlib.suppress(*_FAILURES):
-            if len(serialized := executable.serialize()) <= LARGEST_STORED:
-                cache.put(key, serialized)
+            if len(entry := executable.serialize()) <= LARGEST_STORED:
+                cache.put(key, entry)
     return executable

@@ -20,6 +20,7 @@ from egraph_xla.jitting.optimizer import Optimizer
 from egraph_xla.jitting.rounds import History, Improvement, Parcel
 from egraph_xla.jitting.watching import Account, Watch
 from egraph_xla.lowering.native import calls
+from egraph_xla.lowering.runtime import Precompiled
 from egraph_xla.mlir import xla
 from egraph_xla.mlir.dispatch import Call, Compilation
 from egraph_xla.mlir.program import bytecode_of
@@ -28,6 +29,7 @@ from egraph_xla.readers.arguments import LARGEST_COPIED
 from egraph_xla.report import Report, measured_speedup, undone
 from egraph_xla.system import cache
 from egraph_xla.system.interrupts import interruptible
+from egraph_xla.system.machine import age
 from egraph_xla.system.records import Codec
 
 xla.hide_from_tracebacks(__file__)
@@ -207,18 +209,31 @@ class HotProgram(Watch):
             from egraph_xla.tuning.job import Job
 
             is_copied = sum(getattr(own, "nbytes", 0) for own in call.arguments) <= LARGEST_COPIED
-            job = Job(history.rounds, history.budget(used), history.pace.interference, history.call_seconds)
-            return parcel(), call.inputs() if is_copied else None, job, self._compilation.options
+            inputs = call.inputs() if is_copied else None
+            job = Job(
+                history.rounds, history.budget(used), pace.interference, history.call_seconds, history.has_long_calls
+            )
+            job.precompiled = None if inputs is None else self._precompiled(call, len(inputs))
+            return parcel(), inputs, job, self._compilation.options
 
-        work = (
-            ("improve", for_a_round)
-            if history.repays_a_round(used)
-            else ("predicted_saving", lambda: (parcel(), history.call_seconds))
-        )
+        work: tuple[str, Callable[[], tuple[Any, ...]]]
+        if history.repays_a_round(used):
+            work, pace = ("improve", for_a_round), history.pace
+        else:
+            work, pace = ("predicted_saving", lambda: (parcel(), history.call_seconds)), history.pace_of_asking(age())
         queued_seconds = 0.0 if history.has_long_calls else history.call_seconds
-        if started := background.start(*work, self._settings.target, queued_seconds, bill, history.pace):
+        if started := background.start(*work, self._settings.target, queued_seconds, bill, pace):
             self._pending.append(started)
         return bool(started)
+
+    def _precompiled(self, call: Call, arity: int) -> Precompiled | None:
+        """It spares the child a compile, if the child can call it as it does its own."""
+        compilation, is_plain = self._compilation, self._deferred.platform == "cpu" and not call.has_tokens
+        original = None if self._form.is_optimized else call.executable
+        if not (is_plain and (serialized := executables.serialized_form(self._key, original))):
+            return None
+        kernels = calls.kernels_in(compilation.module)
+        return Precompiled(serialized, compilation.options, arity, self._history.compile_seconds, kernels)
 
     def _adopt(self, call: Call, done: Future[Improvement | float]) -> None:
         if not isinstance(found := done.result(), Improvement):

@@ -11,12 +11,13 @@ from egraph_xla.report import Report
 from egraph_xla.search.settings import Settings
 from egraph_xla.system.machine import cores
 
-_LEAST_USE = 2.0  # seconds, before the cost model is asked for a program's prospects
+_LEAST_USE = 1.0  # seconds, before the cost model is asked for a program's prospects
 _LEAST_SAVING = 0.07  # that is expected whatever the model says, and so about the most that a round in vain costs
 _SURE_SAVING = 0.5  # a smaller one that the model predicts is in part its error
 _URGENT_SAVING = 0.15  # from which an earlier swap repays taking time from the job
-_SEARCH_SECONDS, _COMPILES = 6.0, 3  # of a round, with starting its children; the input, a candidate and the winner
-_TIMING_SECONDS = 1.5
+_ASKING_SECONDS, _SEARCH_SECONDS = 1.2, 4.0  # with starting the children
+_COMPILES = 2  # of a round: a candidate and the winner
+_TIMING_SECONDS = 1.5  # of a close race; a clear gain shows sooner
 _SHARE_OF_A_CORE, _SHARE_WHEN_IDLE = 0.7, 0.15  # that a child takes from the job; even an idle core shares its caches
 _GROWTH, _GROWTH_AFTER_A_DISTURBANCE = 8, 2  # of the time used, from one round to the next
 
@@ -44,9 +45,14 @@ class Improvement(NamedTuple):
 class Pace(NamedTuple):
     takes_a_share: bool  # of cores that the job wants too
     interference: float  # what a second of that work costs the job
+    is_optional: bool = False  # whether the work can do without its share
 
 
 _cores = functools.cache(cores)
+
+
+def idle_pace() -> Pace:
+    return Pace(False, _SHARE_WHEN_IDLE / _cores())
 
 
 @dataclass
@@ -80,8 +86,19 @@ class History:
     def pace(self) -> Pace:
         if self.has_long_calls:
             return Pace(True, 1.0)
-        is_urgent, is_full = self.expected_saving >= _URGENT_SAVING, round(self.busy_cores) >= _cores()
-        return Pace(is_urgent, (_SHARE_OF_A_CORE if is_urgent and is_full else _SHARE_WHEN_IDLE) / _cores())
+        return self._with_a_share if self.expected_saving >= _URGENT_SAVING else idle_pace()
+
+    @property
+    def _with_a_share(self) -> Pace:
+        is_full = round(self.busy_cores) >= _cores()
+        return Pace(True, (_SHARE_OF_A_CORE if is_full else _SHARE_WHEN_IDLE) / _cores())
+
+    def pace_of_asking(self, age: float) -> Pace:
+        """A job that has run for `age` seconds hardly notices a share for the question, and gets its answer sooner."""
+        if self.has_long_calls:
+            return self.pace
+        is_unnoticed = self._with_a_share.interference * _ASKING_SECONDS <= _LEAST_SAVING * age
+        return self._with_a_share._replace(is_optional=True) if is_unnoticed else idle_pace()
 
     def budget(self, used: float) -> float:
         """A round may cost what its saving would have been so far."""
@@ -92,7 +109,7 @@ class History:
         return self.predicted_saving is None and not self.rounds and used >= least
 
     def repays_a_round(self, used: float) -> bool:
-        cost = self.pace.interference * self.work_seconds + _TIMING_SECONDS
+        cost = self.pace.interference * self.work_seconds + _TIMING_SECONDS * (1 - self.expected_saving)
         return used >= self.next_round and self.budget(used) >= cost
 
     def ends_too_soon(self, elapsed: float) -> bool:

@@ -76,9 +76,7 @@ class Compilation:
 
 def compile_elsewhere(module: Any, options: Any, device: Any) -> bytes:
     """Serves another process's Compilation. That process binds the callbacks as it loads the result."""
-    client = import_module("jax._src.lib").xla_client
-    options.device_assignment = client.DeviceAssignment.create(np.array([[device.id]]))
-    return bytes(device.client.compile_and_load(module, client.DeviceList((device,)), options).serialize())
+    return bytes(device.client.compile_and_load(module, xla.assign_device(options, device), options).serialize())
 
 
 class Call:
@@ -97,6 +95,10 @@ class Call:
         with jax.transfer_guard("allow"):
             buffers = runner.in_handler([*kept, *(runner.mut.in_mut if runner.mut else ())])
             return [*(np.zeros(0, bool) for _ in runner.ordered_effects), *map(np.array, buffers)]
+
+    @property
+    def has_tokens(self) -> bool:
+        return bool(self._runner.ordered_effects)
 
     @property
     def executable(self) -> Any:

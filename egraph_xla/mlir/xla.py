@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax.extend import mlir as extend_mlir
 from jax.extend.mlir import ir
 
@@ -94,6 +95,18 @@ def compile_module(
         parsed = ir.Module.parse(module, make_context())
         return devices[0].client.compile_and_load(parsed, device_list, options, list(callbacks))
     return devices[0].client.compile_and_load(module, device_list, options)
+
+
+def load_executable(serialized: bytes, options: Any, device: Any, callbacks: Sequence[Any]) -> Any:
+    """One that another process has compiled."""
+    return device.client.deserialize_executable(serialized, assign_device(options, device), options, list(callbacks))
+
+
+def assign_device(options: Any, device: Any) -> Any:
+    """Points another process's options at a device of this one, and returns that as XLA's list."""
+    client = import_module("jax._src.lib").xla_client
+    options.device_assignment = client.DeviceAssignment.create(np.array([[device.id]]))
+    return client.DeviceList((device,))
 
 
 def compile_without_loading(module: str, device: Any) -> Any:

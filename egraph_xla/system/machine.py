@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import re
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -41,6 +42,11 @@ def cores() -> int:
         if len(share) == 2:  # without a quota, there is only a period
             counts.append(math.ceil(share[0] / share[1]))
     return min(counts)
+
+
+def age() -> float:
+    """The seconds since this process started."""
+    return float(time.time() - psutil.Process().create_time())
 
 
 def _groups(controller: str) -> Iterator[Path]:

@@ -101,6 +101,7 @@ class Worker:
     def __init__(self, preload: str = "", **environment: str) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         line = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({preload!r}, {os.getpid()})"]
+        self.takes_a_share = True  # of busy cores; a child cannot raise its priority again
         self._requests, self._replies = _Mailbox(), _Mailbox()
         self._launched: list[psutil.Process] = []  # Python itself, where `sys.executable` is only a launcher
         started: Future[subprocess.Popen[bytes]] = Future()
@@ -158,6 +159,7 @@ class Worker:
 
     def lower_priority(self, takes_a_share: bool) -> None:
         """Without a share, it gets only the time that nobody else wants. Later threads and children inherit that."""
+        self.takes_a_share &= takes_a_share
         with contextlib.suppress(psutil.Error, OSError):
             niceness = _NICENESS if takes_a_share else _MOST_NICENESS
             psutil.Process(self._process.pid).nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", niceness))

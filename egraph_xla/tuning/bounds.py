@@ -30,6 +30,7 @@ def gain_needed(measurer: Measurer, name: str, graph: Graph, config: Config) -> 
     """Compiles and runs a candidate. None if it keeps every bound."""
     input, is_plain = measurer.input, all(change.is_plain for change in config)
     allowed = math.inf if is_plain else policy.COMPILE_GROWTH * input.seconds + policy.COMPILE_SLACK
+    allowed *= measurer.compile_patience
     compiled = measurer.compile(name, graph, allowed)
     if compiled is None or compiled.seconds > allowed:
         return Refusal("refused for compile time", f"XLA takes over {allowed:.1f} s to compile it")

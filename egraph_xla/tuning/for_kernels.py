@@ -13,6 +13,15 @@ def are_promising(space: Space) -> bool:
     return sum(change.share for change in _native(space, Config())) >= least
 
 
+def saving_without_rules(space: Space) -> float:
+    """A share of the input's time, from prices alone."""
+    graph = space.task.graph
+    if not any(own.is_native for own in space.transforms) or any(own.partitioned for own in graph.scopes):
+        return 0.0
+    before = max(1.0, sum(space.prices.node_times(graph)))
+    return 1 - policy.KERNEL_UNDERPRICING * space.prices.in_kernels(graph) / before
+
+
 def in_kernels(space: Space, config: Config) -> Config:
     """The patches of `config` and the favoured transforms that make kernels cheaper, and the kernels."""
     weights, scopes = space.task.graph.scope_weights(), space.task.graph.node_scopes()

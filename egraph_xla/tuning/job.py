@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from egraph_xla.lowering.runtime import Precompiled
 from egraph_xla.system.worker import ask
 from egraph_xla.tuning import policy
 
@@ -15,6 +16,8 @@ class Job:
     budget: float  # the seconds that this round may cost the job
     interference: float  # what a second of work beside it costs
     call_seconds: float = 0.0  # of the program, in the job
+    is_waiting: bool = False  # for this round, which may then be its last
+    precompiled: Precompiled | None = None  # the input, as the job runs it
     spent: float = 0.0
     was_short: bool = False  # whether a larger budget would have had more tried
 

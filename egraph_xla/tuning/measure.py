@@ -32,6 +32,7 @@ class Measurer(Protocol):
     can_run: bool
     can_time: bool  # not if a call is too short
     input: Compiled
+    compile_patience: float  # times the bound on a candidate's compile
 
     def seconds_left(self, seconds: float) -> float:
         """Until so long after the start, once one more candidate has raced."""
@@ -58,13 +59,17 @@ class DeviceMeasurer:
         self.input, self.is_too_short = Compiled(0.0, 0, 0), is_too_short
         self._differences: dict[Change, float] = {}
         self._patience = policy.PATIENCE_BESIDE_A_JOB if task.job else policy.PATIENCE[task.settings.target]
+        self.compile_patience = policy.PATIENCE_BESIDE_A_JOB if task.job else 1.0
         self._quiet = task.job.paused if task.job else contextlib.nullcontext
         self.can_compile = self.can_run = self.can_time = self.is_machine_full = self._has_started = False
         with self._noting_why_not():
             device.worker()  # it starts meanwhile
             _require_small(task)
             seconds = max(self._patience * policy.FOR_COMPILING, task.settings.tune_budget)
-            self._session = Session(task.program, device, task.inputs, seconds, task.graph, True, task.is_a_call)
+            precompiled = task.job.precompiled if task.job else None
+            self._session = Session(
+                task.program, device, task.inputs, seconds, task.graph, True, task.is_a_call, precompiled
+            )
             self.can_compile = True
             if len(task.graph.nodes) >= policy.HEAD_START_NODES:
                 device.in_background(lambda: self._session.compile(INPUT))

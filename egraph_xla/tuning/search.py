@@ -17,7 +17,7 @@ from egraph_xla.tuning.policy import StoppingRule
 from egraph_xla.tuning.timing import Comparison
 from egraph_xla.tuning.whole_worker import INPUT
 
-FIRST, IN_KERNELS = "cut-outs", "kernels"
+FIRST, IN_KERNELS, WITHOUT_RULES = "cut-outs", "kernels", "kernels alone"
 AS_WRITTEN = Candidate(INPUT, Config(), 1.0)
 
 

@@ -14,6 +14,7 @@ from egraph_xla.ir.graph import Graph
 from egraph_xla.ir.types import Array
 from egraph_xla.lowering.formats import runnable_copy, stablehlo_text
 from egraph_xla.lowering.native import calls
+from egraph_xla.lowering.runtime import Precompiled
 from egraph_xla.mlir.attributes import dict_of
 from egraph_xla.mlir.program import Program
 from egraph_xla.mlir.signature import ALIASES, DONATION
@@ -83,6 +84,7 @@ class Session:
         graph: Graph | None = None,
         is_for_tuning: bool = False,
         is_a_call: bool = False,
+        precompiled: Precompiled | None = None,
     ) -> None:
         """With `is_for_tuning`, callbacks are stubbed, and results are compared only where the input's are finite."""
         if program.devices > 1:
@@ -96,7 +98,7 @@ class Session:
         self.seconds, self._device, self._arguments = seconds, device, arguments
         limits = index_limits(graph) if graph else ()
         self._hints = Hints(bool(_SOLVER.search(self.text)), limits, tuple(program.closed_over.items()))
-        self._texts = {INPUT: self.text}
+        self._texts, self._precompiled = {INPUT: self.text}, precompiled
         if self._donated:
             self._texts[INPUT] = runnable_text(program, self._weights, tags_ops=True, donates=True)
         self._worker: object = None
@@ -123,15 +125,24 @@ class Session:
         if name in self._uncompilable:
             raise self._uncompilable[name]
         self._notice_a_new_worker()
+        if name == INPUT and name not in self._compiled and self._precompiled:
+            with contextlib.suppress(Error):
+                self._load(name, self._precompiled, (), seconds)
         if name not in self._compiled:
-            kernels = calls.kernels_in(self._texts[name]) if name != INPUT else ()
-            arguments = (self._device.target, name, self._texts[name], self._stubs, kernels, self._donated)
             try:
-                self._compiled[name] = self._device.call(whole_worker.load, *arguments, seconds=seconds or self.seconds)
+                self._load(
+                    name, self._texts[name], () if name == INPUT else calls.kernels_in(self._texts[name]), seconds
+                )
             except Error as error:
                 self._uncompilable[name] = error
                 raise
         return self._compiled[name]
+
+    def _load(
+        self, name: str, module: str | Precompiled, kernels: Sequence[calls.Kernel], seconds: float | None
+    ) -> None:
+        arguments = (self._device.target, name, module, self._stubs, kernels, self._donated)
+        self._compiled[name] = self._device.call(whole_worker.load, *arguments, seconds=seconds or self.seconds)
 
     def start(self, seconds: float | None = None) -> None:
         """Runs the input, for the results that others must match."""

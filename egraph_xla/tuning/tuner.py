@@ -8,6 +8,7 @@ from typing import Any
 from egraph_xla.costs.model import CostModel
 from egraph_xla.errors import Error
 from egraph_xla.search.outcome import Variation
+from egraph_xla.system.worker import ask
 from egraph_xla.tuning import for_kernels, policy, precedents, static_policy
 from egraph_xla.tuning.bounds import SAME
 from egraph_xla.tuning.change import Candidate, Config, Status, patches_of
@@ -19,7 +20,7 @@ from egraph_xla.tuning.moves import AfterKernels, Moves, NoMoves
 from egraph_xla.tuning.record import TuningRecord
 from egraph_xla.tuning.replay import replayed
 from egraph_xla.tuning.reporting import matters, result_of
-from egraph_xla.tuning.search import AS_WRITTEN, FIRST, IN_KERNELS, Search
+from egraph_xla.tuning.search import AS_WRITTEN, FIRST, IN_KERNELS, WITHOUT_RULES, Search
 from egraph_xla.tuning.space import Space
 from egraph_xla.tuning.task import TuningResult, TuningTask
 
@@ -45,11 +46,9 @@ def predicted_saving(task: TuningTask) -> float:
     """The share of the time that a search might save, by the cost model alone."""
     space = Space(task)
     space.is_raced = True
-    if any(own.is_native for own in space.transforms) and not any(own.partitioned for own in task.graph.scopes):
-        before = max(1.0, sum(space.prices.node_times(task.graph)))
-        saving = 1 - policy.KERNEL_UNDERPRICING * space.prices.in_kernels(task.graph) / before
-        if saving >= policy.AMPLE_SAVING:
-            return saving
+    if (saving := for_kernels.saving_without_rules(space)) >= policy.AMPLE_SAVING:
+        return saving
+    ask("no hurry")  # a search takes seconds, and seldom finds as much
     return max(0.0, 1 - space.price(_by_model(space)) / max(1.0, space.price(Config())))
 
 
@@ -79,8 +78,11 @@ def _by_its_first_trips(space: Space, log: dict[str, Any]) -> TuningResult | Non
     """For a call that is too long to time, what wins with its loops cut short."""
     task = space.task
     seconds = (task.job and task.job.call_seconds) or space.total / 1e9
-    if seconds < 2 * policy.FOR_A_RUN or not (short := with_first_trips(task.graph, policy.LONG_CALL / seconds)):
+    is_long = seconds >= 2 * policy.FOR_A_RUN or (task.job and task.job.is_waiting)
+    if not is_long or not (short := with_first_trips(task.graph, policy.LONG_CALL / seconds)):
         return None
+    if task.job:
+        task.job.precompiled = None  # it makes all the trips
     found = _on_the_device(Space(replace(task, program=task.lowered(short), graph=short)), copy.deepcopy(log))
     if not (found.log and found.log["measured"]):
         return None
@@ -113,7 +115,8 @@ def _measured(
     measurer = DeviceMeasurer(space.task, device, log, is_too_short)
     cutouts = Microbenchmarks(space, measurer)
     best = _confirmed(space, precedent, measurer, log) if precedent else None
-    best = best or (None if is_too_short else _in_kernels(space, cutouts, measurer, log))
+    if not is_too_short:
+        best = best or _without_rules(space, measurer, log) or _in_kernels(space, cutouts, measurer, log)
     if not best:
         best = Candidate(FIRST, _by_model(space) if is_too_short else cutouts.favoured())
         if cutouts.unsettled or _needs_a_race(space, best.config):
@@ -139,6 +142,26 @@ def _confirmed(
     return Search(NoMoves(space), measurer, 0, log).run(replayed(space, precedent)[0])
 
 
+def _without_rules(space: Space, measurer: DeviceMeasurer, log: dict[str, Any]) -> Candidate | None:
+    """Kernels alone, if they save so much that a running job should not wait for rules. Its next round has those."""
+    job, settings = space.task.job, space.task.settings
+    if not job or job.round or job.is_waiting or settings.rule_texts or settings.tune_budget:
+        return None
+    if for_kernels.saving_without_rules(space) < policy.AMPLE_SAVING:
+        return None
+    space.is_raced = True
+    config = for_kernels.in_kernels(space, Config())
+    measurer.start()
+    if not measurer.can_time:
+        return None
+    best = Search(NoMoves(space), measurer, 0, log).run(config, WITHOUT_RULES)
+    if 1 - 1 / (best.speedup or 1) < policy.SAVING_BY_KERNELS:
+        measurer.discard(best.name)
+        return None
+    job.was_short = True
+    return best
+
+
 def _in_kernels(
     space: Space, cutouts: Microbenchmarks, measurer: DeviceMeasurer, log: dict[str, Any]
 ) -> Candidate | None:
@@ -161,7 +184,7 @@ def _result(
     space: Space, best: Candidate, measurer: DeviceMeasurer, failures: list[str], log: dict[str, Any]
 ) -> TuningResult:
     wrong = [change for change in space.changes if change.refusal == Status("other results")]
-    _, first = space.variations[0]
+    first = space.variations[0][1] if space.variations else Config()
     if forced := {own for own in first if own.support.verdict == "forced" and own not in wrong} - best.config:
         best = Candidate("forced changes" if best is AS_WRITTEN else best.name, best.config | forced)
     log |= {"winner": best.name, "speedup": best.speedup}

@@ -11,7 +11,7 @@ import numpy as np
 from egraph_xla.ir.dtypes import DTYPES, float_info, is_inexact, name_of
 from egraph_xla.ir.types import UNMODELLED, Array, TensorType
 from egraph_xla.lowering.native.calls import Kernel
-from egraph_xla.lowering.runtime import Executable, device_for, to_device
+from egraph_xla.lowering.runtime import Executable, Precompiled, device_for, to_device
 from egraph_xla.ops.values import widened
 from egraph_xla.tuning import policy
 from egraph_xla.tuning.accuracy import float64_text, relative_errors, to_float64, where_finite
@@ -71,7 +71,7 @@ def _all_finite(arrays: Sequence[Array]) -> bool:
 
 
 def load(
-    target: str, name: str, module: str, stubs: Stubs, kernels: Sequence[Kernel], donated: Sequence[int]
+    target: str, name: str, module: str | Precompiled, stubs: Stubs, kernels: Sequence[Kernel], donated: Sequence[int]
 ) -> Compiled:
     _state.device = device_for(target)
     _state.executables[name] = executable = Executable(

@@ -266,7 +266,7 @@ def test_frequent_calls_leave_the_slow_path_and_are_called_back(monkeypatch):
 def test_a_round_waits_until_its_saving_would_have_paid_for_it(monkeypatch):
     monkeypatch.setattr(rounds, "_cores", lambda: 2)
     usual, promising = (History(compile_seconds=1, busy_cores=1.8, predicted_saving=own) for own in (0.1, 0.5))
-    assert [own.repays_a_round(used) for own in (usual, promising) for used in (9, 10, 32)] == [0, 0, 1, 0, 1, 1]
+    assert [own.repays_a_round(used) for own in (usual, promising) for used in (5, 6, 27)] == [0, 0, 1, 0, 1, 1]
     assert (usual.pace.takes_a_share, promising.pace.takes_a_share) == (False, True)
     beside_an_idle_core = History(busy_cores=1.1, predicted_saving=0.5).pace
     assert beside_an_idle_core.takes_a_share and beside_an_idle_core.interference < promising.pace.interference
@@ -274,6 +274,22 @@ def test_a_round_waits_until_its_saving_would_have_paid_for_it(monkeypatch):
     assert (promising.repays_a_round(100), promising.repays_a_round(105)) == (False, True)
     brief = History(compile_seconds=1, lasted=20)
     assert [brief.ends_too_soon(elapsed) for elapsed in (1, 15, 30)] == [False, True, False]
+
+
+def test_only_a_job_that_has_run_for_a_while_gives_the_question_a_share(monkeypatch):
+    monkeypatch.setattr(rounds, "_cores", lambda: 2)
+    assert [History(busy_cores=2).pace_of_asking(age).takes_a_share for age in (2, 20)] == [False, True]
+
+
+def test_the_child_gets_the_executable_of_a_program_that_has_sorted(at_once, monkeypatch):
+    jobs, start = [], background.start
+    monkeypatch.setattr(executables, "_LEAST_COMPILE_SECONDS", 0)
+    monkeypatch.setattr(
+        background, "start", lambda name, own, *rest: (jobs.append(own()[2]), start(name, own, *rest))[1]
+    )
+    fast = jit(lambda v: jnp.argsort(v))
+    until(lambda: fast.reports, lambda: fast(V))
+    assert jobs[0].precompiled.arity == 1
 
 
 def test_a_search_beside_a_job_keeps_to_its_budget():

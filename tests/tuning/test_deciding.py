@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax._src import compiler
 
 import egraph_xla
 from egraph_xla.checking.cases import build_case, graph_of, parse_example
@@ -16,6 +17,9 @@ from egraph_xla.checking.programs import random_case
 from egraph_xla.checking.trial import Trial
 from egraph_xla.explaining import text
 from egraph_xla.language import library
+from egraph_xla.lowering.runtime import Precompiled
+from egraph_xla.mlir import xla
+from egraph_xla.pipeline import optimize_program
 from egraph_xla.readers.arguments import argument_types
 from egraph_xla.readers.function import read_function
 from egraph_xla.readers.program import load
@@ -25,6 +29,7 @@ from egraph_xla.search.saturation.applier import Limits
 from egraph_xla.search.settings import make_settings
 from egraph_xla.tuning import cutout_worker, device, policy, timing, whole_worker
 from egraph_xla.tuning.decision_cache import CODEC
+from egraph_xla.tuning.job import Job
 from egraph_xla.tuning.measure import DeviceMeasurer
 from egraph_xla.tuning.moves import Moves
 from egraph_xla.tuning.policy import StoppingRule
@@ -503,3 +508,48 @@ def test_a_program_that_the_container_cannot_hold_twice_is_not_run(clock, monkey
     monkeypatch.setattr("egraph_xla.tuning.measure.available_memory", lambda: 4 * LARGE[0].nbytes)
     assert "too much memory" in measured(chain, *LARGE).report.tuning["reason"]
     assert not clock.count(whole_worker.start)
+
+
+def small_steps(x):
+    return lax.fori_loop(0, 20_000, lambda i, x: (x * x[::-1] + x.sum() + i) % 1013, x)
+
+
+def beside_a_job(job, function, *args):
+    settings = make_settings()._replace(has_kernels=True)
+    return optimize_program(load(lower(function, *args)), settings, args, strict=True, is_a_call=True, job=job).report
+
+
+@pytest.mark.parametrize(
+    ("round", "is_waiting", "alone", "winner"),
+    [
+        (0, False, 3.0, "kernels alone"),
+        (0, False, 1.1, "kernels"),
+        (1, False, 3.0, "kernels"),
+        (0, True, 3.0, "kernels"),
+    ],
+)
+def test_a_running_job_gets_kernels_first_and_rules_in_its_next_round(clock, round, is_waiting, alone, winner):
+    clock.by_entrant = {"kernels alone": alone, "cut-outs": 0.5}
+    job = Job(round, budget=1e3, interference=0.0, is_waiting=is_waiting)
+    report = beside_a_job(job, small_steps, np.arange(7, dtype=np.int32))
+    assert report.tuning["winner"] == winner
+    assert job.was_short == (report.stop_reason == "not searched") == (winner == "kernels alone")
+
+
+@pytest.mark.parametrize("loads", [True, False])
+def test_the_jobs_own_executable_spares_a_compile_of_the_input(clock, loads):
+    weight, seen = normal(512, 512) / 20, []
+
+    def function(a, v):
+        jax.debug.callback(seen.append, v[0])
+        return a @ weight @ v
+
+    lowered = lower(function, *(args := (normal(512, 512), normal(512))))
+    args = (*map(np.array, xla.constants_of(lowered)), *args)
+    serialized = lowered.compile().runtime_executable().serialize() if loads else b"damaged"
+    given = Precompiled(serialized, compiler.get_compile_options(1, 1), len(args), 0.1, ())
+    job = Job(0, budget=1e3, interference=0.0, precompiled=given)
+    report = optimize_program(load(lowered), make_settings(), args, strict=True, is_a_call=True, job=job).report
+    inputs = [own[2] for called, own in clock.calls if called is whole_worker.load and own[1] == whole_worker.INPUT]
+    assert inputs == [given] or not loads
+    assert ("regroup-products" in used_rules(report), report.tuning["measured"], seen) == (True, True, [])

@@ -29,6 +29,7 @@ class Fake:
     """Both the space, in which a graph is its set of changes, and the machine."""
 
     can_run = can_time = True
+    compile_patience = 1.0
     input = Compiled(1.0, 0, 100 << 20)
 
     def __init__(self):
