@@ -59,7 +59,7 @@ class DeviceMeasurer:
         self.input, self.is_too_short = Compiled(0.0, 0, 0), is_too_short
         self._differences: dict[Change, float] = {}
         self._patience = policy.PATIENCE_BESIDE_A_JOB if task.job else policy.PATIENCE[task.settings.target]
-        self.compile_patience = policy.PATIENCE_BESIDE_A_JOB if task.job else 1.0
+        self.compile_patience = policy.PATIENCE_BESIDE_A_JOB if task.job and not task.job.is_waiting else 1.0
         self._quiet = task.job.paused if task.job else contextlib.nullcontext
         self.can_compile = self.can_run = self.can_time = self.is_machine_full = self._has_started = False
         with self._noting_why_not():
