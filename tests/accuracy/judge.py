@@ -8,6 +8,7 @@ import numpy as np
 
 from egraph_xla.language import library
 from egraph_xla.lowering.runtime import Executable, to_device
+from egraph_xla.mlir import xla
 from tests.accuracy import feeds
 from tests.accuracy.forcing import forced_forms
 from tests.accuracy.programs import PROGRAMS
@@ -46,7 +47,7 @@ def judge(name, size, seed=0, in_kernels=False, **options):
     device = jax.devices()[0]
     options |= {"target": device.platform}
     forms = {source.as_text(): {"native"}} if in_kernels else forced_forms(source, random, size.mixtures, **options)
-    chosen = optimize(source.as_text(), strict=True, **options)
+    chosen = optimize(source, strict=True, **options)
     forms.setdefault(chosen.stablehlo, set()).update(used_rules(chosen.report))
     modules = {text: forced(text, as_under_jit=True) if in_kernels else (text, ()) for text in forms}
     ours = {text: Executable(module, device, kernels=kernels) for text, (module, kernels) in modules.items()}
@@ -55,7 +56,7 @@ def judge(name, size, seed=0, in_kernels=False, **options):
     for feed in program.feeds:
         for _ in range(size.draws * feeds.DRAWS[feed] if feed in feeds.DRAWS else 1):
             arrays = feed(shapes, random)
-            arguments = to_device(arrays, device)
+            arguments = to_device([*map(np.array, xla.constants_of(source)), *arrays], device)
             theirs, truths = plain.results(arguments), oracle(arrays)
             if feed is feeds.physical and not all(np.isfinite(result).all() for result in theirs):
                 continue  # the program as written overflows at these magnitudes
