@@ -24,6 +24,7 @@ from egraph_xla.report import ChangeReport, Report
 from egraph_xla.search.outcome import CUT_SHORT, Difference, Outcome
 from egraph_xla.search.settings import Settings
 from egraph_xla.search.tried import transforms_for
+from egraph_xla.system.garbage import collecting_seldom
 from egraph_xla.system.interrupts import interruptible
 from egraph_xla.system.pools import SEARCHERS
 from egraph_xla.system.progress import progress_bar, show_step
@@ -67,7 +68,7 @@ def optimize_program(
     try:
         if not job:  # which would lose its share of a core to a child that may not be needed
             SEARCHERS.warm_up()
-        with program.module.context, ir.Location.unknown():
+        with program.module.context, ir.Location.unknown(), collecting_seldom():
             _optimize(result, settings, inputs, deadline, is_a_call, job, entry)
     except LockError:
         raise

@@ -3,12 +3,13 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from egraph_xla.errors import Error, OptimizationError
 from egraph_xla.ir.graph import RESULT, Graph
 from egraph_xla.lowering.standalone import signature, standalone_text
+from egraph_xla.search.patches import CycleError
 from egraph_xla.system.machine import available_memory
 from egraph_xla.system.worker import WorkerFailure
 from egraph_xla.tuning import policy
@@ -61,7 +62,8 @@ class DeviceMeasurer:
         self._patience = policy.PATIENCE_BESIDE_A_JOB if task.job else policy.PATIENCE[task.settings.target]
         self.compile_patience = policy.PATIENCE_BESIDE_A_JOB if task.job and not task.job.is_waiting else 1.0
         self._quiet = task.job.paused if task.job else contextlib.nullcontext
-        self.can_compile = self.can_run = self.can_time = self.is_machine_full = self._has_started = False
+        self.can_compile = self.can_run = self.can_time = self.is_machine_full = False
+        self._is_compiling = self._has_started = False
         with self._noting_why_not():
             device.worker()  # it starts meanwhile
             _require_small(task)
@@ -72,7 +74,7 @@ class DeviceMeasurer:
             )
             self.can_compile = True
             if len(task.graph.nodes) >= policy.HEAD_START_NODES:
-                device.in_background(lambda: self._session.compile(INPUT))
+                self.start_early()
 
     @contextlib.contextmanager
     def _noting_why_not(self, what: str = "") -> Iterator[None]:
@@ -81,10 +83,21 @@ class DeviceMeasurer:
         except Error as error:
             self._log["reason"] = f"{what}{error}"[:500]
 
-    def start(self) -> None:
-        """Compiles and runs the input, as far as that can be done."""
+    def start_early(self) -> None:
+        """The input is compiled while the caller goes on."""
+        if self.can_compile and not (self._is_compiling or self._has_started):
+            self._is_compiling = True
+            with self._noting_why_not():
+                self._device.in_background(lambda: self._session.compile(INPUT))
+
+    def start(self, first: Callable[[], Graph] | None = None) -> None:
+        """Compiles and runs the input, as far as it can. Meanwhile it writes the kernels of the `first` candidate."""
         if self._has_started or not self.can_compile:
             return
+        if first:
+            self.start_early()
+            with contextlib.suppress(Error, CycleError):  # the race will meet it again
+                self._task.lowered(first())
         self._has_started, self.can_compile = True, False
         self._device.wait()
         with self._noting_why_not():

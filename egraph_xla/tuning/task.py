@@ -35,6 +35,7 @@ class TuningTask:
     fixed: frozenset[int] = frozenset()  # the origins that no change may touch
     may_communicate: bool = False
     _serials: "itertools.count[int]" = field(default_factory=itertools.count)
+    _last: tuple[Graph, Program] | None = field(default=None, init=False)
 
     def propose(self, variation: Variation) -> Proposal:
         variation = variation._replace(may_communicate=self.may_communicate, serial=next(self._serials))
@@ -45,11 +46,14 @@ class TuningTask:
         return PurePath(name).name if origin == NO_ORIGIN else source_line(location_of(self.origins[origin]), name)
 
     def lowered(self, found: Graph) -> Program:
-        """The program with `found` as its body."""
+        """The program with `found` as its body. The last is kept, since a candidate that wins is asked for again."""
+        if self._last and self._last[0] is found:
+            return self._last[1]
         program, (numerics, target, *_) = self.program, self.settings
         last_steps = partial(legalize, source=self.graph, numerics=numerics, target=target)
         module = write_module(found, self.origins, program.entry, program.module, target, last_steps)
-        return replace(program, module=module)
+        self._last = found, replace(program, module=module)
+        return self._last[1]
 
 
 class TuningResult(NamedTuple):

@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from egraph_xla.costs.model import CostModel
@@ -135,11 +136,15 @@ def _confirmed(
     space: Space, precedent: TuningRecord, measurer: DeviceMeasurer, log: dict[str, Any]
 ) -> Candidate | None:
     """What is left of another shape's winner, once it has raced the input."""
-    measurer.start()
+    if not measurer.can_compile:
+        return None
+    measurer.start_early()
+    config = replayed(space, precedent)[0]
+    measurer.start(partial(space.graph, config))
     if not measurer.can_time:
         return None
     log["from_another_shape"] = True
-    return Search(NoMoves(space), measurer, 0, log).run(replayed(space, precedent)[0])
+    return Search(NoMoves(space), measurer, 0, log).run(config)
 
 
 def _without_rules(space: Space, measurer: DeviceMeasurer, log: dict[str, Any]) -> Candidate | None:
@@ -151,7 +156,7 @@ def _without_rules(space: Space, measurer: DeviceMeasurer, log: dict[str, Any]) 
         return None
     space.is_raced = True
     config = for_kernels.in_kernels(space, Config())
-    measurer.start()
+    measurer.start(partial(space.graph, config))
     if not measurer.can_time:
         return None
     best = Search(NoMoves(space), measurer, 0, log).run(config, WITHOUT_RULES)
@@ -168,8 +173,9 @@ def _in_kernels(
     """The winner of a search that starts from kernels of our own, if those promise a gain."""
     space.is_raced = True
     if for_kernels.are_promising(space):
+        measurer.start_early()
         config = for_kernels.in_kernels(space, proposed := _proposed(space))
-        measurer.start()
+        measurer.start(partial(space.graph, config))
         if not measurer.can_time:
             space.is_raced = False
             config = for_kernels.in_kernels(space, proposed) if for_kernels.are_promising(space) else Config()

@@ -1,5 +1,6 @@
 """Nothing else about the user's job changes."""
 
+import gc
 import re
 import signal
 import subprocess
@@ -14,6 +15,7 @@ import pytest
 from jax import lax
 
 import egraph_xla
+from egraph_xla.system.garbage import collecting_seldom
 from egraph_xla.system.worker import Worker
 from egraph_xla.tuning.device import Device
 from tests.support import CHAIN, assert_close, chain, jit, lower
@@ -139,3 +141,17 @@ def test_a_program_that_runs_unoptimized_is_unchanged(way):
     traced = (WAYS[way](own(model)).trace(np.ones(1 << 12, "f4")) for own in (jit, jax.jit))
     ours, plain = (re.sub(r"_\d+\b", "", own.lower(lowering_platforms=("tpu",)).as_text()) for own in traced)
     assert ours == plain
+
+
+@pytest.mark.parametrize(("before", "meanwhile"), [(700, None), (0, None), (700, 900)])
+def test_the_collectors_threshold_ends_as_the_user_set_it(before, meanwhile):
+    earlier = gc.get_threshold()
+    gc.set_threshold(before)
+    try:
+        with collecting_seldom():
+            assert (gc.get_threshold()[0] > before) == bool(before)
+            if meanwhile:
+                gc.set_threshold(meanwhile)
+        assert gc.get_threshold() == (meanwhile or before, *earlier[1:])
+    finally:
+        gc.set_threshold(*earlier)
