@@ -20,6 +20,12 @@ def donations_of(function: Any) -> dict[int, int]:
     return {at: own[_PAIRED].value for at, own in enumerate(described) if _PAIRED in own}
 
 
+def donated_arguments(function: Any) -> tuple[int, ...]:
+    """Their positions, also of those for which XLA picks the result."""
+    described = enumerate(dict_of(function).get("arg_attrs", ()))
+    return tuple(at for at, own in described if DONATION.search(str(own)))
+
+
 class HloSignature(NamedTuple):
     parameters: Nest
     result: Nest

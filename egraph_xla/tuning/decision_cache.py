@@ -11,7 +11,7 @@ from egraph_xla.errors import Error
 from egraph_xla.ir.graph import Graph, Node, OpaqueOp, Scope
 from egraph_xla.ir.types import LARGEST_LITERAL, Literal, TensorType
 from egraph_xla.language.library import BUILT_IN
-from egraph_xla.mlir.signature import donations_of
+from egraph_xla.mlir.signature import donated_arguments, donations_of
 from egraph_xla.ops.blocks import Blocks
 from egraph_xla.ops.convolution import Groups, Window
 from egraph_xla.ops.guards import Written
@@ -62,7 +62,8 @@ def remembered(task: TuningTask, decide: Callable[[TuningTask], TuningResult]) -
     # One call's arguments stand for all, or no later run would find the entry.
     inputs = [array.tobytes() for array in (not task.is_a_call and task.inputs) or ()]
     source = CODEC.pack(_with_literals(task.graph, digests))
-    setting = _shardings(task), sorted(donations_of(task.program.entry).items()), sorted(task.fixed)
+    donations = donated_arguments(task.program.entry), sorted(donations_of(task.program.entry).items())
+    setting = _shardings(task), donations, sorted(task.fixed)
     key = key_of(source, task.settings, "decided", *setting, task.job and task.job.round, *inputs)
     if stored := cache.get(key):
         expiry, result = CODEC.unpack(stored)

@@ -15,9 +15,8 @@ from egraph_xla.ir.types import Array
 from egraph_xla.lowering.formats import runnable_copy, stablehlo_text
 from egraph_xla.lowering.native import calls
 from egraph_xla.lowering.runtime import Precompiled
-from egraph_xla.mlir.attributes import dict_of
 from egraph_xla.mlir.program import Program
-from egraph_xla.mlir.signature import ALIASES, DONATION
+from egraph_xla.mlir.signature import ALIASES, DONATION, donated_arguments
 from egraph_xla.system.worker import WorkerFailure
 from egraph_xla.tuning import policy, whole_worker
 from egraph_xla.tuning.accuracy import tolerances
@@ -51,11 +50,6 @@ def runnable_text(
     if ALIASES in copy.module.operation.attributes:
         del copy.module.operation.attributes[ALIASES]
     return stablehlo_text(copy) if donates else DONATION.sub("egraph_xla.was_donated =", stablehlo_text(copy))
-
-
-def _donated(program: Program) -> tuple[int, ...]:
-    described = enumerate(dict_of(program.entry).get("arg_attrs", ()))
-    return tuple(at for at, own in described if DONATION.search(str(own)))
 
 
 def numbered_ops(program: Program) -> dict[Any, int]:
@@ -94,7 +88,7 @@ class Session:
             raise OptimizationError("it has callbacks")
         self.text, self._types = runnable_text(program, self._weights, tags_ops=True), array_types(program)
         # On a CPU, fresh memory for a result can take longer than computing it, and would hide what a form saves.
-        self._donated = _donated(program) if device.target == "cpu" else ()
+        self._donated = donated_arguments(program.entry) if device.target == "cpu" else ()
         self.seconds, self._device, self._arguments = seconds, device, arguments
         limits = index_limits(graph) if graph else ()
         self._hints = Hints(bool(_SOLVER.search(self.text)), limits, tuple(program.closed_over.items()))
@@ -115,7 +109,7 @@ class Session:
     def text_of(self, program: Program, has_locations: bool = False) -> str:
         """As the worker runs it."""
         calling = replace(program, module=calls.with_calls(program.module))
-        donates_alike = bool(self._donated) and _donated(program) == self._donated
+        donates_alike = bool(self._donated) and donated_arguments(program.entry) == self._donated
         return runnable_text(calling, self._weights, has_locations, donates=donates_alike)
 
     def add(self, name: str, text: str) -> None:
