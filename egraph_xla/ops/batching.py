@@ -111,3 +111,29 @@ class ByRoles(Batching):
             return attr if role is None else new.added(attr, new.length if role == LENGTHS else role)
 
         return tuple(moved(role, attr) for role, attr in zip(self._roles, attrs, strict=True))
+
+
+class Splitting:
+    """How an op with no `Batching` runs on a part of one axis, which stays where it is."""
+
+    def axes(self, result: Shape, operands: Sequence[Shape], attrs: Attrs, axis: int) -> tuple[int | None, ...] | None:
+        """Where each operand has that axis of the result. None unless its places are computed apart."""
+        raise NotImplementedError
+
+    def fitted(self, operands: Sequence[Shape], attrs: Attrs) -> Attrs:
+        """Its attributes, for the operands of a part."""
+        return attrs
+
+
+class OfMatrices(Splitting):
+    def axes(self, result: Shape, operands: Sequence[Shape], attrs: Attrs, axis: int) -> tuple[int | None, ...] | None:
+        return (axis,) * len(operands) if axis < len(operands[0]) - 2 else None
+
+
+class OfUpdates(Splitting):
+    """For a scatter whose first attribute is a spec."""
+
+    def axes(self, result: Shape, operands: Sequence[Shape], attrs: Attrs, axis: int) -> tuple[int | None, ...] | None:
+        sides = einsum.parse(attrs[0])
+        found = tuple(own.index(sides[0][axis]) if sides[0][axis] in own else None for own in sides)
+        return None if found[2] is None else found

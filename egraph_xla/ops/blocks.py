@@ -1,5 +1,6 @@
 """StableHLO's gather and scatter in full: windows, from starts on several axes."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from egraph_xla.ir import einsum
 from egraph_xla.ir.dtypes import is_integer
 from egraph_xla.ir.types import Array, Shape, TensorType
+from egraph_xla.ops.batching import Attrs, Splitting
 from egraph_xla.ops.gathers import Gather
 from egraph_xla.ops.movement import broadcast
 from egraph_xla.ops.record import Op, define, require, require_axes
@@ -55,6 +57,25 @@ class Blocks(NamedTuple):
         """Of a block, on each axis of the operand."""
         within = dict(zip(self.kept(rank), self.window, strict=True))
         return tuple(array[within[axis]] if axis in within else 1 for axis in range(rank))
+
+
+class _OfBlocks(Splitting):
+    """Along a batch of the starts, or an axis that each block spans."""
+
+    def axes(self, result: Shape, operands: Sequence[Shape], attrs: Attrs, axis: int) -> tuple[int | None, ...] | None:
+        blocks, (x, _, *updates) = Blocks(*attrs[0]), operands
+        array = updates[0] if updates else result
+        spanned = [(own, None, at) for own, at in zip(blocks.kept(len(x)), blocks.window, strict=True)]
+        spanned = [own for own in spanned if own[0] not in blocks.indexed and x[own[0]] == array[own[2]]]
+        outer = blocks.of_starts(len(array))
+        batches = [(own, at, outer[at]) for own, at in zip(blocks.batching, blocks.starts_batching, strict=True)]
+        found = next((own for own in (*spanned, *batches) if own[0 if updates else 2] == axis), None)
+        return found and found[: len(operands)]
+
+
+class _OfGatheredBlocks(_OfBlocks):
+    def fitted(self, operands: Sequence[Shape], attrs: Attrs) -> Attrs:
+        return attrs[0], tuple(map(min, attrs[1], operands[0]))
 
 
 def _array_type(x: TensorType, starts: TensorType, blocks: Blocks, sizes: Shape) -> TensorType:
@@ -137,7 +158,7 @@ class GatherBlocks(Op):
     """Any other gather: blocks of `sizes`, each from its clamped `starts`. `blocks` are the dimension numbers."""
 
     signature, traits, frequency = "x starts : blocks sizes", Gather.traits, 0.2
-    mlir, reads = "stablehlo.gather", Gather.reads
+    mlir, reads, splitting = "stablehlo.gather", Gather.reads, _OfGatheredBlocks()
 
     def type(self, x: TensorType, starts: TensorType, blocks: Any, sizes: Shape) -> TensorType:
         return _array_type(x, starts, Blocks(*blocks), sizes)
@@ -197,7 +218,7 @@ class ScatterBlocks(Op):
 
     signature, traits, frequency = "x starts updates : blocks combiner sorted unique", ScatterAdd.traits, 0.2
     mlir, reads, overwrites = ScatterAdd.mlir, ScatterAdd.reads, True
-    effort = staticmethod(scattering_effort)
+    effort, splitting = staticmethod(scattering_effort), _OfBlocks()
 
     def type(self, x: TensorType, starts: TensorType, updates: TensorType, blocks: Any, *how: Any) -> TensorType:
         sizes = Blocks(*blocks).sizes(x.rank, updates.shape)

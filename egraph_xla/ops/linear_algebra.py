@@ -9,6 +9,7 @@ import numpy as np
 
 from egraph_xla.ir import einsum
 from egraph_xla.ir.types import Array, Literal, TensorType
+from egraph_xla.ops.batching import OfMatrices
 from egraph_xla.ops.libraries import (
     CALL_ATTRIBUTES,
     CUSOLVER,
@@ -78,6 +79,7 @@ def _mask(out: Emitter, shape: tuple[int, ...], direction: str) -> Value:
 
 class _InALibrary(Op):
     traits, frequency = Trait.KERNEL | Trait.LIBRARY | Trait.BACKWARD_STABLE, 0.05
+    splitting = OfMatrices()
 
     def is_native(self, a: TensorType, *_: Any) -> bool:
         return a.dtype in ("f32", "f64") and a.shape[-1] <= _LARGEST_NATIVE

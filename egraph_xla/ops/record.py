@@ -12,10 +12,7 @@ import numpy as np
 
 from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.ir.types import TensorType, type_of
-from egraph_xla.ops.batching import (
-    Attrs,
-    Batching,
-)
+from egraph_xla.ops.batching import Attrs, Batching, Splitting
 from egraph_xla.ops.services import Choices, Draw, Lanes, Site, Use
 from egraph_xla.ops.values import magnitude
 
@@ -75,6 +72,7 @@ class Op:
     arrays = ""  # the integer arrays in MLIR that are its first attributes
     reads = ""  # the other MLIR attributes that `read` accounts for; an op with any more is left opaque
     batching: Batching | None = None  # how it gains or loses a batch axis, if it can
+    splitting: Splitting | None = None  # or else how it runs on a part of one
     frequency = 1.0  # in random programs
     is_internal = False  # no rule names it, and no random program holds it
     in_c = ""  # the name in C's library of the function that it is

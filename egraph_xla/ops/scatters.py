@@ -10,6 +10,7 @@ import numpy as np
 
 from egraph_xla.ir import einsum
 from egraph_xla.ir.types import Array, TensorType
+from egraph_xla.ops.batching import OfUpdates
 from egraph_xla.ops.dots import write_reordered
 from egraph_xla.ops.gathers import (
     coordinates,
@@ -176,7 +177,7 @@ class ScatterAdd(Op):
 
     signature, traits = "x indices updates : spec", Trait.ACCUMULATES | Trait.KERNEL
     mlir, reads = "stablehlo.scatter", "scatter_dimension_numbers indices_are_sorted unique_indices"
-    overwrites, effort = True, staticmethod(scattering_effort)
+    overwrites, effort, splitting = True, staticmethod(scattering_effort), OfUpdates()
 
     def type(self, x: TensorType, indices: TensorType, updates: TensorType, spec: str) -> TensorType:
         require(updates == OPS["Gather"].type(x, indices, spec) and x.dtype != "pred", "the updates do not fit")
@@ -230,7 +231,7 @@ class ScatterEach(Op):
     signature, frequency = "x indices updates : spec", 0.2
     traits = Trait.KERNEL | Trait.IN_PLACE
     mlir, reads = ScatterAdd.mlir, ScatterAdd.reads
-    overwrites, effort = True, staticmethod(scattering_effort)
+    overwrites, effort, splitting = True, staticmethod(scattering_effort), OfUpdates()
 
     def type(self, x: TensorType, indices: TensorType, updates: TensorType, spec: str) -> TensorType:
         operand, index_labels, _ = einsum.parse(spec)
@@ -278,7 +279,7 @@ class Scatter(Op):
 
     signature, traits = "x indices updates : spec combiner sorted unique", ScatterAdd.traits
     mlir, reads, frequency = ScatterAdd.mlir, ScatterAdd.reads, 0.4
-    overwrites, effort = True, staticmethod(scattering_effort)
+    overwrites, effort, splitting = True, staticmethod(scattering_effort), OfUpdates()
 
     def type(self, x: TensorType, indices: TensorType, updates: TensorType, spec: str, *how: Any) -> TensorType:
         require(updates == OPS["Gather"].type(x, indices, spec), "the updates do not fit")

@@ -8,14 +8,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from egraph_xla.ir import einsum
 from egraph_xla.ir.graph import CAPTURE, OPAQUE, PARAMETER, RESULT, ROOT, STRUCTURAL, WHILE, Graph, Node, behind
 from egraph_xla.ir.types import TensorType
 from egraph_xla.lowering.native.machine import Processor
 from egraph_xla.lowering.native.schedule import regions_of
 from egraph_xla.ops import OPS
 from egraph_xla.ops.batching import LAST, Unbatched, dropped
-from egraph_xla.ops.blocks import Blocks
 from egraph_xla.ops.kernels import size_of_work
 from egraph_xla.transforms.batching import Batcher, unbatch
 from egraph_xla.transforms.editor import Editor
@@ -28,10 +26,7 @@ _STATE_BYTES, _MOST_VECTORS = 8 << 10, 8  # of a block's largest value in one tr
 _SHARED_BYTES = 256 << 10  # of a value that each block reads whole
 _LEAST_WORK_OF_AN_OP = 8
 _COPYING = 4  # ops, that it takes to move an element of a block to its result
-# These have no rule for moving an axis, so the lanes stay where they are.
-_ON_MATRICES, _SCATTERS = ("Cholesky", "Lu", "LuSolve", "TriangularSolve"), ("Scatter", "ScatterAdd", "ScatterEach")
 _SPREADING = ("BroadcastInDim", "Reshape")
-_IN_BLOCKS = ("GatherBlocks", "ScatterBlocks")
 
 Axis = int | None
 Demand = tuple[int, Axis]  # a node, along one axis or whole
@@ -193,15 +188,10 @@ class _Plan:
         if axis is None or node.op == CAPTURE:
             return Unbatched((axis,) * len(operands), node.attrs)
         whole = self._nodes[node.args[0]] if node.op == "Part" else node
-        if whole.op in _ON_MATRICES:
-            is_leading = axis < self._nodes[whole.args[0]].type.rank - 2
-            return Unbatched((axis,) * len(operands), node.attrs) if is_leading else None
-        if node.op in _IN_BLOCKS:
-            return _of_blocks(node, operands, axis)
-        if node.op in _SCATTERS:
-            sides = einsum.parse(node.attrs[0])
-            axes = tuple(own.index(sides[0][axis]) if sides[0][axis] in own else None for own in sides)
-            return None if axes[2] is None else Unbatched(axes, node.attrs)
+        if whole.op in OPS and (splitting := OPS[whole.op].splitting):
+            shapes = [self._nodes[arg].type.shape for arg in whole.args]
+            axes = splitting.axes(node.type.shape, shapes, whole.attrs, axis)
+            return Unbatched(axes if whole is node else (axis,), node.attrs) if axes else None
         return None if node.op == "Part" or node.type.parts else unbatch(node, operands, axis)
 
     def repeated_work(self, demands: set[Demand]) -> float:
@@ -218,18 +208,6 @@ class _Plan:
         products = (at for at, axis in self.demands if axis is not None and self._nodes[at].op == "DotGeneral")
         shared = (arg for at in products for arg in self._nodes[at].args if (arg, None) in self.demands)
         return sum(self._nodes[own].type.nbytes for own in set(shared)) <= _SHARED_BYTES
-
-
-def _of_blocks(node: Node, operands: Sequence[TensorType], axis: int) -> Unbatched | None:
-    """If the axis is a batch of the starts, or one that each block spans."""
-    blocks, (x, _, *updates) = Blocks(*node.attrs[0]), operands
-    array = updates[0] if updates else node.type
-    spanned = [(own, None, at) for own, at in zip(blocks.kept(x.rank), blocks.window, strict=True)]
-    spanned = [own for own in spanned if own[0] not in blocks.indexed and x.shape[own[0]] == array.shape[own[2]]]
-    outer = blocks.of_starts(array.rank)
-    batches = [(own, at, outer[at]) for own, at in zip(blocks.batching, blocks.starts_batching, strict=True)]
-    axes = next((own for own in (*spanned, *batches) if own[0 if updates else 2] == axis), None)
-    return axes and Unbatched(axes[: len(operands)], node.attrs)
 
 
 def _positions_of(node: Node) -> list[int | None]:
@@ -286,14 +264,15 @@ class _Block:
         args = [made[own] for own in zip(node.args, found.axes, strict=True)]
         if axis is None or node.op in STRUCTURAL:
             return editor.add(node._replace(args=tuple(args), type=self._type(node, axis)))
-        if node.op not in (*_ON_MATRICES, *_SCATTERS, *_IN_BLOCKS, "Part"):
+        if node.op == "Part":
+            value = editor.make(node.op, args, *node.attrs)
+        elif splitting := OPS[node.op].splitting:
+            args = list(map(self._in_place, args, found.axes))
+            shapes = [editor.type_of(own).shape for own in args]
+            value = editor.make(node.op, args, *splitting.fitted(shapes, node.attrs))
+        else:
             varies = [own is not None for own in found.axes]
             return Batcher(editor, self._lanes, LAST).make(node.op, args, varies, found.attrs)
-        args = args if node.op == "Part" else list(map(self._in_place, args, found.axes))
-        attrs = node.attrs
-        if node.op == "GatherBlocks":  # a block takes all lanes that there are
-            attrs = attrs[0], tuple(map(min, attrs[1], editor.type_of(args[0]).shape))
-        value = editor.make(node.op, args, *attrs)
         return value if node.type.parts else editor.move_axis(value, axis, LAST)
 
     def _type(self, node: Node, axis: Axis) -> TensorType:
