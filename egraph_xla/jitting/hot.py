@@ -31,6 +31,7 @@ from egraph_xla.system import cache
 from egraph_xla.system.interrupts import interruptible
 from egraph_xla.system.machine import age
 from egraph_xla.system.records import Codec
+from egraph_xla.tuning.policy import NEAR_IN_SIZE
 
 xla.hide_from_tracebacks(__file__)
 
@@ -197,8 +198,18 @@ class HotProgram(Watch):
         is_running = time.monotonic() - self.account.usage.last_call < _RECENTLY
         return is_running and self._used > other._used and self._is_ripe()
 
+    def _is_like(self, other: "HotProgram") -> bool:
+        """Whether it is another shape of this function, of about this size, for which the model has been asked."""
+        ours, theirs = ((own.account.name, own.account.source, own._deferred.optimizer) for own in (self, other))
+        short, long = sorted(own._history.call_seconds for own in (self, other))
+        return ours == theirs and other._history.predicted_saving is not None and long <= NEAR_IN_SIZE * short
+
     def _start(self, call: Call) -> bool:
         history, deferred, used, bill = self._history, self._deferred, self._used, self.account.bill
+        if history.repays_asking(used) and (twin := next(filter(self._is_like, list(_programs)), None)):
+            history.predicted_saving = twin._history.predicted_saving
+            if not history.repays_a_round(used):
+                return False
 
         def parcel() -> Parcel:
             module = self._compilation.module

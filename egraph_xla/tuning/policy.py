@@ -44,7 +44,7 @@ DRAWN_BYTES_PER_SECOND = 1e8  # of made-up arguments, which is not the run's own
 LEAST_NANOSECONDS = 3e4  # of a program; a call itself takes about as long
 # Shares of a cut-out. A small change often acts through fusions far from it, so the whole program judges it better.
 LEAST_SHARE, LEAST_SHARE_BEFORE_A_RACE, LARGE_SHARE = 0.002, 0.025, 0.08
-NEAR_IN_SIZE = 4  # times the predicted time of a shape, within which its winner is likely to be another's
+NEAR_IN_SIZE = 4  # times the time of a shape, within which its prospects and its winner are likely to be another's
 MOST_NODES, MOST_BYTES = 20_000, 1 << 28  # of a program's constants or a cut-out's values; more is too slow to handle
 HEAD_START_NODES = 300  # from here on, the input takes long enough to be compiled while the search runs
 MOST_PROFILED_KERNELS = 20_000  # runs in a call; a longer trace takes too long to read

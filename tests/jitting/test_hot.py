@@ -53,6 +53,25 @@ def test_a_program_that_runs_a_few_times_starts_no_work(monkeypatch):
     assert (active.reports, started) == ([], [])
 
 
+def test_the_model_is_asked_once_for_like_shapes_of_a_function(monkeypatch):
+    monkeypatch.setattr(usage.Usage, "seconds_a_call", 0.1)
+    monkeypatch.setattr(History, "repays_a_round", lambda *_: False)
+    started = counted(monkeypatch, background, "start")
+
+    @jit
+    def served(a, b, v):
+        return a @ b @ v
+
+    def answers():
+        return [own._history.predicted_saving for own in list(hot._programs) if own.account.name == "served"]
+
+    for rows in (300, 310):
+        served(A[:rows], B, V)
+        until(lambda: None not in answers(), lambda rows=rows: served(A[:rows], B, V))
+    assert (len(started), len(answers())) == (1, 2)
+    assert min(answers()) > 0.5
+
+
 @pytest.mark.parametrize("ordered", [False, True])
 def test_a_training_loop_is_swapped_with_its_donation_its_key_and_each_effect_once(at_once, ordered):
     seen = []
