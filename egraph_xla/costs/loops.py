@@ -12,7 +12,7 @@ from egraph_xla.ir.graph import STRUCTURAL, Graph, Node
 from egraph_xla.ir.types import TensorType
 from egraph_xla.ops import Trait, infer, ops_with
 from egraph_xla.ops.accumulators import HARMLESS_CHAIN
-from egraph_xla.ops.kernels import has_native_form, native_work
+from egraph_xla.ops.kernels import carrying_work, has_native_form, native_work
 
 # The fitted costs of starting a kernel include those of a call. In a loop on a CPU, they are these nanoseconds.
 _IN_A_LOOP = {"launch": 150.0, "reduce_launch": 40.0, "first_bytes": 0.0}
@@ -52,7 +52,8 @@ class Prices:
     def in_kernels(self, graph: Graph) -> float:
         weights, nodes = graph.scope_weights(), graph.nodes
         times = (self.in_a_kernel(node, tuple(nodes[arg].type for arg in node.args)) for node in nodes)
-        return sum(time * weights[scope] for time, scope in zip(times, graph.node_scopes(), strict=True))
+        of_ops = sum(time * weights[scope] for time, scope in zip(times, graph.node_scopes(), strict=True))
+        return of_ops + self._model.price(carrying_work(graph))
 
     def step(self, op: str, operands: tuple[TensorType, ...], attrs: tuple[Any, ...]) -> float:
         if op in _VIEWS:

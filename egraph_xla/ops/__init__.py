@@ -18,6 +18,7 @@ from egraph_xla.ops import (  # noqa: F401
     searching,
     sorting,
     special,
+    spectra,
     storage,
     tridiagonal,
     windows,

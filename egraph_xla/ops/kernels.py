@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from egraph_xla.ir.dtypes import DTYPES
-from egraph_xla.ir.graph import OPAQUE, PARAMETER, RESULT, ROOT, STRUCTURAL, Graph, Node
+from egraph_xla.ir.graph import OPAQUE, PARAMETER, RESULT, ROOT, STRUCTURAL, WHILE, Graph, Node
 from egraph_xla.ir.types import TensorType
 from egraph_xla.ops.record import OPS, Op, Trait, define, require
 from egraph_xla.ops.work import Work
@@ -72,8 +72,23 @@ def native_work(node: Node, operands: Sequence[TensorType]) -> Work:
     # One in four elementwise results is stored.
     moved = [*operands[record.overwrites :], *[node.type][record.overwrites :]] if Trait.KERNEL in record.traits else []
     passes = [(own, 1.0) for own in moved] or [(node.type, 0.25)]
-    work["memory_bytes"] = sum(share * own.nbytes * (0.1 if own.nbytes <= _CACHED else 0.5) for own, share in passes)
+    work["memory_bytes"] = sum(share * _traffic(own) for own, share in passes)
     return work
+
+
+def _traffic(type: TensorType) -> float:
+    return type.nbytes * (0.1 if type.nbytes <= _CACHED else 0.5)
+
+
+def carrying_work(graph: Graph) -> Work:
+    """Each trip of a loop loads and stores the carries that it computes element by element."""
+    weights, total = graph.scope_weights(), 0.0
+    for loop in (node for node in graph.nodes if node.op == OPAQUE and node.attrs[1].name == WHILE):
+        body, count = loop.attrs[1].regions[1]
+        updates = (graph.nodes[own] for own in loop.args[len(loop.args) - count :])
+        computed = (own.type for own in updates if own.op in OPS and OPS[own.op].elementwise)
+        total += weights[body] * sum(2 * _traffic(own) for own in computed)
+    return {"memory_bytes": total}
 
 
 @define

@@ -38,7 +38,6 @@ from egraph_xla.ops.services import (
 from egraph_xla.ops.work import VECTOR, Work, lanes
 
 TRIANGLES = ("lower", "upper", "unit lower", "unit upper")
-_ITERATING = 8  # times the time of a factorization, for each small matrix
 _LARGEST_UNROLLED, _LARGEST_NATIVE = 7, 24  # rows of a matrix in a kernel; LAPACK is faster beyond
 
 
@@ -47,7 +46,7 @@ def _require_square(a: TensorType, library: str) -> None:
     require(a.rank >= 2 and a.shape[-1] == a.shape[-2], "needs square matrices")
 
 
-def _library_work(a: TensorType, multiply_adds: float, moved: TensorType, calls: int = 1) -> Work:
+def library_work(a: TensorType, multiply_adds: float, moved: TensorType, calls: int = 1) -> Work:
     """`multiply_adds` are for each element of `a`. XLA copies what is `moved` to column-major order, and back."""
     return {
         "solver_launch": calls,
@@ -60,11 +59,11 @@ def _library_work(a: TensorType, multiply_adds: float, moved: TensorType, calls:
 
 def _solving_work(a: TensorType, multiply_adds: float, b: TensorType, calls: int = 1) -> Work:
     """A solve only reads its matrix, and long rows in vectors."""
-    work = _library_work(a, multiply_adds, b, calls)
+    work = library_work(a, multiply_adds, b, calls)
     return work | {"solver_element": work["solver_element"] * min(1, max(1 / VECTOR, VECTOR / max(1, a.shape[-1])))}
 
 
-def _well_conditioned(draw: Draw, dtype: str, shape: tuple[int, ...]) -> Any:
+def well_conditioned(draw: Draw, dtype: str, shape: tuple[int, ...]) -> Any:
     """Matrices with a dominant, positive diagonal."""
     require(dtype in LETTERS, "no library has it")
     noise = draw.make("Convert", draw.make("Sine", draw.input(TensorType("f32", shape))), dtype)
@@ -144,7 +143,7 @@ class Cholesky(_InALibrary):
         code.each(a.shape[:-2], factor)
 
     def work(self, result: TensorType, a: TensorType, library: str) -> Work:
-        return _library_work(a, a.shape[-1] / 6, a)
+        return library_work(a, a.shape[-1] / 6, a)
 
     def flops(self, result: TensorType, a: TensorType, library: str) -> int:
         return a.size * a.shape[-1] // 3
@@ -164,53 +163,10 @@ class Cholesky(_InALibrary):
         return out.emit("Select", [_mask(out, type.shape, "GE"), factor, zero])
 
     def example(self, draw: Draw, x: Any) -> Any:
-        return draw.make(self.name, _well_conditioned(draw, x.type.dtype, (*x.type.shape, *x.type.shape[-1:])), LAPACK)
+        return draw.make(self.name, well_conditioned(draw, x.type.dtype, (*x.type.shape, *x.type.shape[-1:])), LAPACK)
 
     def operands_for(self, draw: Choices, result: TensorType) -> Use:
         return [result], (draw.choice(LIBRARIES),)
-
-
-@define
-class Eigenvalues(_InALibrary):
-    """Those of the real symmetric matrices with the lower triangle of `a`, in ascending order, by LAPACK."""
-
-    signature, traits = "a", Trait.KERNEL | Trait.LIBRARY | Trait.ACCUMULATES
-
-    def type(self, a: TensorType) -> TensorType:
-        _require_square(a, LAPACK)
-        require(a.dtype in ("f32", "f64"), "needs real matrices")
-        return a.with_shape(a.shape[:-1])
-
-    def value(self, a: Array) -> Array:
-        is_finite = np.asarray(np.isfinite(lower := np.tril(a)).all((-2, -1)))[..., None]
-        return np.where(is_finite, np.linalg.eigvalsh(np.where(is_finite[..., None], lower, 0).astype(float)), np.nan)
-
-    def size_of_terms(self, operands: Sequence[Array], attrs: tuple[Any, ...]) -> Array:
-        return np.asarray(abs(np.tril(operands[0]).astype(float)).sum((-2, -1))[..., None])
-
-    def is_native(self, a: TensorType, *_: Any) -> bool:
-        return False
-
-    def work(self, result: TensorType, a: TensorType) -> Work:
-        work = _library_work(a, 4 * a.shape[-1], a)
-        return work | {kind: _ITERATING * work[kind] for kind in ("solver_matrix", "solver_element")}
-
-    def flops(self, result: TensorType, a: TensorType) -> int:
-        return 4 * a.size * a.shape[-1] // 3
-
-    def write(self, out: Emitter, a: Value) -> Value:
-        type, status = out.type, TensorType("s32", out.type.shape[:-1])
-        results, config = [out.type_of(a), type, status], "mode = 86 : ui8, uplo = 76 : ui8"
-        _, values, info = write_call(out, target_of("syevd", type.dtype, LAPACK), [a], results, config, 2)
-        is_done = out.emit("Compare", [info, out.emit("Constant", [], Literal.splat(0, status))], "EQ")
-        spread = out.emit("BroadcastInDim", [is_done], tuple(range(status.rank)), type.shape)
-        return out.emit("Select", [spread, values, out.emit("Constant", [], Literal.splat(math.nan, type))])
-
-    def example(self, draw: Draw, x: Any) -> Any:
-        return draw.make(self.name, _well_conditioned(draw, x.type.dtype, (*x.type.shape, *x.type.shape[-1:])))
-
-    def operands_for(self, draw: Choices, result: TensorType) -> Use:
-        return [result.with_shape((*result.shape, *result.shape[-1:]))], ()
 
 
 @define
@@ -270,7 +226,7 @@ class Lu(_InALibrary):
         code.each(a.shape[:-2], factor)
 
     def work(self, result: TensorType, a: TensorType, library: str) -> Work:
-        return _library_work(a, a.shape[-1] / 3, a, calls=2)  # the permutation takes as long as a call
+        return library_work(a, a.shape[-1] / 3, a, calls=2)  # the permutation takes as long as a call
 
     def flops(self, result: TensorType, a: TensorType, library: str) -> int:
         return 2 * a.size * a.shape[-1] // 3
@@ -285,7 +241,7 @@ class Lu(_InALibrary):
         return factors, swaps, _write_permutation(out, swaps, vector)
 
     def example(self, draw: Draw, x: Any) -> Any:
-        a = _well_conditioned(draw, x.type.dtype, (*x.type.shape[1:], *[draw.random.randint(2, 5)] * 2))
+        a = well_conditioned(draw, x.type.dtype, (*x.type.shape[1:], *[draw.random.randint(2, 5)] * 2))
         turned = draw.make("Reverse", a, (a.type.rank - 2,))
         return draw.make("Part", draw.make(self.name, turned, LAPACK), draw.random.randrange(3))
 
@@ -403,7 +359,7 @@ class TriangularSolve(_InALibrary):
     def example(self, draw: Draw, x: Any) -> Any:
         require(x.type.rank >= 2, "needs matrices")
         left = draw.one_in(2)
-        a = _well_conditioned(draw, x.type.dtype, (*x.type.shape[:-2], *[x.type.shape[-1 - left]] * 2))
+        a = well_conditioned(draw, x.type.dtype, (*x.type.shape[:-2], *[x.type.shape[-1 - left]] * 2))
         return draw.make(self.name, a, x, draw.random.choice(TRIANGLES), draw.one_in(2), left, LAPACK)
 
     def operands_for(self, draw: Choices, result: TensorType) -> Use:
@@ -470,7 +426,7 @@ class LuSolve(_InALibrary):
 
     def example(self, draw: Draw, x: Any) -> Any:
         require(x.type.rank >= 2 and x.type.shape[-2] > 1, "needs matrices")
-        a = _well_conditioned(draw, x.type.dtype, (*x.type.shape[:-1], x.type.shape[-2]))
+        a = well_conditioned(draw, x.type.dtype, (*x.type.shape[:-1], x.type.shape[-2]))
         lu = draw.make("Lu", draw.make("Reverse", a, (a.type.rank - 2,)), LAPACK)
         return draw.make(self.name, draw.make("Part", lu, 0), draw.make("Part", lu, 2), x, draw.one_in(2), LAPACK)
 

@@ -1,4 +1,4 @@
-"""Recognises JAX's factorizations, solves and eigenvalues, in the calls and the ops around them."""
+"""Recognises JAX's factorizations, solves and spectra, in the calls and the ops around them."""
 
 import numpy as np
 
@@ -70,13 +70,21 @@ def _is_lower_triangle(graph: Idioms, index: int) -> bool:
     return _counts_along(graph, larger, rows) and _counts_along(graph, smaller, columns)
 
 
-def eigenvalues(graph: Idioms, index: int) -> int:
-    """Only where nothing reads the eigenvectors, which would otherwise take a second call."""
-    values, status = graph.nodes[index].args[1], _tested_status(graph, index, "EQ", 2, rank=1)
+def _spectrum(graph: Idioms, index: int, op: str, routine: str, status_at: int, setting: str) -> int:
+    """Only where nothing reads the vectors, which would otherwise take a second call."""
+    values, status = graph.nodes[index].args[1], _tested_status(graph, index, "EQ", status_at, rank=1)
     call = graph.source(values, 1)
-    need(call == graph.source(status, 2) and _library(graph, values, 1, "syevd") == LAPACK)
-    need("uplo = 76" in call_config(call))
-    return graph.unless_needed_anyway(graph.add("Eigenvalues", graph.operands(values), like=values), index, values)
+    need(call == graph.source(status, status_at) and _library(graph, values, 1, routine) == LAPACK)
+    need(setting in call_config(call))
+    return graph.unless_needed_anyway(graph.add(op, graph.operands(values), like=values), index, values)
+
+
+def eigenvalues(graph: Idioms, index: int) -> int:
+    return _spectrum(graph, index, "Eigenvalues", "syevd", 2, "uplo = 76")
+
+
+def singular_values(graph: Idioms, index: int) -> int:
+    return _spectrum(graph, index, "SingularValues", "gesdd", 4, "mode = 78")
 
 
 def cholesky(graph: Idioms, index: int) -> int:

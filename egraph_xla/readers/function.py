@@ -45,7 +45,12 @@ _EFFECTFUL = re.compile(
 )
 # By the last of the ops that stand for one.
 _IDIOMS = {
-    "Select": (factorizations.cholesky, factorizations.checked_lu_factors, factorizations.eigenvalues),
+    "Select": (
+        factorizations.cholesky,
+        factorizations.checked_lu_factors,
+        factorizations.eigenvalues,
+        factorizations.singular_values,
+    ),
     "Subtract": (factorizations.lu_swaps,),
     "TriangularSolve": (factorizations.lu_solve,),
     "Gather": (factorizations.transposed_lu_solve,),

@@ -225,6 +225,7 @@ STRUCTURED = {
     "filter": (lambda x, k: jnp.fft.ifft(jnp.fft.fft(x) * jnp.fft.fft(k)).real, "M,64 64"),
     "low frequencies": (lambda x: jnp.fft.fft(x)[:, :9].real, "M,64"),
     "small spectra": (lambda a: jnp.linalg.eigvalsh(dominant(a)), "M,3,3"),
+    "small singular values": (lambda a: jnp.linalg.svd(dominant(a), compute_uv=False), "M,3,3"),
     "gradient of a row": (lambda x, y: x + jax.grad(lambda x: (x[y.argmax()] * y).sum())(x), "M,8 8"),
     "gradient of a block": (lambda x, y: x + jax.grad(lambda x: (x[y.argmax(), y.argmin()] * y).sum())(x), "M,8,8 8"),
     "angles": (lambda x, y: (jnp.sin(x), jnp.cos(x), jnp.arctan2(x, y), jnp.arccos(x / 9), jnp.arcsin(x / 9)), "P P"),

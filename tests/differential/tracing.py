@@ -112,6 +112,7 @@ TRANSLATIONS = {
     "ArgSort": lambda x, axis: jnp.argsort(x, axis, dtype=np.int32),
     "SortByKeys": lambda arrays, count, axis, stable: lax.sort(tuple(arrays), axis, stable, count),
     "Eigenvalues": lambda a: lax.linalg.eigh(a, symmetrize_input=False)[1],
+    "SingularValues": lambda a: lax.linalg.svd(a, compute_uv=False),
     "SortBy": lambda keys, values, axis, stable: lax.sort((keys, *values), axis, stable),
     "Part": lambda results, position: results[position],
     "ArgMax": lambda x, axis, dtype: lax.argmax(x, axis, DTYPES[dtype].numpy),

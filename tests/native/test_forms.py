@@ -14,7 +14,7 @@ from egraph_xla.ops.kernels import Forms, has_native_form
 from tests.native.forcing import PROCESSORS, Guarded, in_tiny_parts
 
 DTYPES = ("pred", "s8", "u8", "s16", "u32", "s64", "u64", "f16", "bf16", "f64", "f64", "c64", "c128")
-LEFT_TO_XLA = ("Fft", "Eigenvalues", "SortByKeys")
+LEFT_TO_XLA = ("Fft", "Eigenvalues", "SingularValues", "SortByKeys")
 NOT_DRAWN = ("ClosedOver", "Checked", "Guarded", "Kernel", "Part", "TridiagonalSolve")
 NATIVE = [op for name, op in OPS.items() if name not in LEFT_TO_XLA + NOT_DRAWN and Trait.CONTROL not in op.traits]
 

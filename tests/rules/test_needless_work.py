@@ -122,8 +122,26 @@ def test_eigenvalues_keep_their_digits_when_close_graded_or_not_finite(size):
     np.testing.assert_array_equal(*run(result.stablehlo, spoilt), jax.jit(jnp.linalg.eigvalsh)(spoilt))
 
 
-def test_eigenvalues_beside_their_vectors_take_one_call():
-    assert optimize(lower(jnp.linalg.eigh, normal(4000, 3, 3))).stablehlo.count("syevd") == 1
+@pytest.mark.parametrize("sides", [(2, 2), (3, 3), (2, 4)])
+def test_singular_values_keep_their_digits_when_close_graded_deficient_or_not_finite(sides):
+    result = optimize(lower(jnp.linalg.svdvals, plain := normal(4000, *sides)))
+    assert "singular-values-by-rotations" in used_rules(result.report)
+    close, grades = np.eye(*sides) + 1e-5 * plain, np.logspace(0, -1, sides[0])[:, None]
+    extremes = plain * 1e30, plain * 1e-30, plain * grades**6, np.eye(*sides) * plain * grades**25
+    for matrices in map(np.float32, (plain, close, *extremes, plain[:, :1] * grades, 0 * plain)):
+        truth = np.linalg.svd(matrices.astype(float), compute_uv=False)
+        ours, theirs = (
+            abs(own - truth).max(0) for own in (*run(result.stablehlo, matrices), jnp.linalg.svdvals(matrices))
+        )
+        assert (ours <= 10 * theirs).all()
+    spoilt = plain.copy()
+    spoilt[7, -1, 0] = np.nan
+    np.testing.assert_array_equal(*run(result.stablehlo, spoilt), jnp.linalg.svdvals(spoilt))
+
+
+@pytest.mark.parametrize("function, routine", [(jnp.linalg.eigh, "syevd"), (jnp.linalg.svd, "gesdd")])
+def test_a_spectrum_beside_its_vectors_takes_one_call(function, routine):
+    assert optimize(lower(function, normal(4000, 3, 3))).stablehlo.count(routine) == 1
 
 
 def test_several_keys_keep_their_ties_signs_and_nan():

@@ -411,6 +411,16 @@ def test_kernels_take_the_rewrites_that_spare_them_work_and_no_others(clock):
     assert "native" in used and any("one-hot" in name for name in used) and "vector-sine" not in used
 
 
+def test_kernels_write_out_a_short_loop_that_carries_large_arrays(clock):
+    def clenshaw(c, x):
+        return lax.scan(lambda b, c: ((2 * x * b[0] - b[1] + c, b[0]), None), (0 * x, 0 * x), c)[0][0]
+
+    clock.by_entrant, args = {"kernels": 50}, (normal(8), np.tanh(normal(600, 600)))
+    fast = egraph_xla.jit(clenshaw, strict=True)
+    assert_close(fast(*args), jax.jit(clenshaw)(*args))
+    assert {"native", "write-out-short-loop"} <= set(used_rules(*fast.reports))
+
+
 def test_a_sum_in_blocks_races_from_the_region_as_written(clock):
     def energy(x):
         return jnp.exp(-((x[:, None] - x[None]) ** 2).sum(-1)).sum()
