@@ -1,6 +1,7 @@
 """Stores values that XLA would fuse into their users at a loss."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import islice
 
 from egraph_xla.costs import regions
@@ -11,7 +12,8 @@ from egraph_xla.transforms.editor import Editor
 from egraph_xla.transforms.transform import RARELY_LOSES, Context, Transform
 
 _VIEWS, _FUNCTIONS = ops_with(Trait.VIEW | Trait.GENERATOR), ops_with(Trait.APPROXIMATE)
-_HARMLESS_BYTES = 8 << 20
+# Of a store that is harmless without a race. A smaller one in a loop can keep XLA from compiling that loop whole.
+_LEAST_BYTES_IN_A_LOOP, _MOST_BYTES = 16 << 10, 8 << 20
 _LARGEST_CONE, _MOST_WAYS = 64, 256
 
 Reads = dict[int, float]  # how many elements are computed, for each fusion and each way from there
@@ -20,13 +22,17 @@ Reads = dict[int, float]  # how many elements are computed, for each fusion and 
 def _with_repeated_work_stored(graph: Graph, context: Context) -> Graph | None:
     """XLA fuses a cheap op into each user, and within a fusion computes it anew for each place that reads it.
 
-    A stencil of a stencil, or slices of concatenations of slices, thus multiply the work at each step. Only a race
-    checks the memory, so without one the values stay small.
+    A stencil of a stencil, or slices of concatenations of slices, thus multiply the work at each step.
     """
     if any(scope.partitioned for scope in graph.scopes):
         return None
     nodes, repeated = graph.nodes, sorted(_repeated(graph, _within_functions(graph, context.source)))
-    fitting = (index for index in repeated if context.is_raced or nodes[index].type.nbytes <= _HARMLESS_BYTES)
+    weights, scopes = graph.scope_weights(), graph.node_scopes()
+
+    def is_harmless(index: int) -> bool:
+        return _LEAST_BYTES_IN_A_LOOP * (weights[scopes[index]] > 1) <= nodes[index].type.nbytes <= _MOST_BYTES
+
+    fitting = (index for index in repeated if context.is_raced or is_harmless(index))
     if not (chosen := {index for index in fitting if context.sites.admit(nodes[index].origin)}):
         return None
     editor, moved = Editor(graph.scopes), list[int]()
@@ -51,16 +57,19 @@ def _is_fused(node: Node, is_stored: bool, scope: int) -> bool:
     return not (is_stored or node.op in _VIEWS or scope == FLOATING)
 
 
-def _fused_work(graph: Graph, stored: list[bool]) -> list[int]:
-    """For each node, the work on each element since the last stored values. What is broadcast costs next to nothing."""
+def _fused_work(graph: Graph, stored: list[bool]) -> Iterator[int]:
+    """For each node, the work on each element since the last stored values. What is broadcast costs next to nothing.
+
+    The caller may mark a node as stored once it has that node's work.
+    """
     cones: list[set[int]] = []
+    own = [regions.cheap_ops_to_fuse(node.op) for node in graph.nodes]
     for index, node in enumerate(graph.nodes):
         cone = {index}
         for arg in () if node.op == "BroadcastInDim" else node.args:
             cone |= cones[arg] if not stored[arg] and len(cone) < _LARGEST_CONE else set()
         cones.append(cone)
-    own = [regions.cheap_ops_to_fuse(node.op) for node in graph.nodes]
-    return [sum([own[index] for index in cone]) for cone in cones]
+        yield sum([own[at] for at in cone])
 
 
 def _within_functions(graph: Graph, source: Graph) -> set[int]:
@@ -71,21 +80,31 @@ def _within_functions(graph: Graph, source: Graph) -> set[int]:
 
 
 def _repeated(graph: Graph, unstorable: set[int]) -> set[int]:
-    stored, scopes = fusion_of(graph).stored, graph.node_scopes()
-    work, chosen = _fused_work(graph, stored), set[int]()
+    """A store spares less once an earlier one is made, as along the two words of a hash, so each is priced again."""
+    stored, chosen = list(fusion_of(graph).stored), set[int]()
+    repeats = _candidates(graph, stored, unstorable)
+    for index, work in enumerate(_fused_work(graph, stored)):
+        if index in repeats and repeats[index] * work > regions.cheap_ops_to_store(graph.nodes[index].type):
+            stored[index] = True
+            chosen.add(index)
+    return chosen
+
+
+def _candidates(graph: Graph, stored: list[bool], unstorable: set[int]) -> dict[int, float]:
+    """From the results backwards. Each has the number of its elements that would be computed again."""
+    work, scopes, repeats = list(_fused_work(graph, stored)), graph.node_scopes(), dict[int, float]()
     reads: dict[int, Reads] = defaultdict(dict)
     for index, node in reversed(list(enumerate(graph.nodes))):
         own, size = reads.pop(index, {}), node.type.size
-        price = regions.cheap_ops_to_store(node.type)
         is_storable = index not in unstorable and _is_fused(node, stored[index], scopes[index])
-        if is_storable and (sum(own.values()) - size) * work[index] > price:
-            chosen.add(index)
-        if stored[index] or index in chosen:
+        if is_storable and (again := sum(own.values()) - size) * work[index] > regions.cheap_ops_to_store(node.type):
+            repeats[index] = again
+        if stored[index] or index in repeats:
             own = {index: size}
         for at, arg in enumerate(node.args):
             if not stored[arg]:
                 reads[arg] |= _passed_on(own, node, at, graph.nodes[arg].type.size)
-    return chosen
+    return repeats
 
 
 def _passed_on(reads: Reads, node: Node, at: int, size: int) -> Reads:

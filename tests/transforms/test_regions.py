@@ -162,6 +162,25 @@ def test_work_is_stored_only_where_a_fusion_would_repeat_it(function, stored):
     assert sum(node.op == "Materialize" for node in graph.nodes) == stored
 
 
+def test_rounds_on_two_words_are_not_stored_one_by_one():
+    def rounds(x, y):
+        for _ in range(30):
+            x, y = x + y, (y * 8) ^ (x + y)
+        return x, y
+
+    graph = checked(rounds, *np.arange(8000, dtype="u4").reshape(2, -1), names=("store-repeated-work",)).graph
+    assert 0 < sum(node.op == "Materialize" for node in graph.nodes) <= 12
+
+
+@pytest.mark.parametrize("side, is_stored", [(24, False), (128, True)])
+def test_without_a_race_a_loop_of_small_values_gets_no_stores(side, is_stored):
+    def steps(u):
+        return lax.fori_loop(0, 50, lambda _, u: jnp.pad(stencil(u), 3) / 9, u)
+
+    report = egraph_xla.optimize(lower(steps, normal(side, side)), tune=False).report
+    assert ("store-repeated-work" in used_rules(report)) == is_stored
+
+
 @pytest.mark.parametrize("name", ["fold-long-reductions", "store-before-reductions"])
 def test_reductions_keep_their_values_and_their_nan(name):
     x = normal(3, 700, 40)
