@@ -52,6 +52,15 @@ def test_a_rewritten_scatter_keeps_its_promise():
     assert set(re.findall(r"indices_are_sorted = (\w+)", text)) == {"true"}
 
 
+def test_shared_heads_are_left_to_xlas_own_fusion():
+    def scores(q, k):
+        return jnp.einsum("qhd,thd->hqt", q, jnp.repeat(k, 4, 1))
+
+    source = lower(scores, S((4, 8, 64), "f4"), S((32768, 2, 64), "f4"))
+    on_a_cpu, on_a_gpu = (used_rules(optimize(source, target=own).report) for own in ("cpu", "gpu"))
+    assert ("dot-of-repeated" in on_a_cpu, "dot-of-repeated" in on_a_gpu) == (True, False)
+
+
 def test_a_one_hot_product_needs_no_f64_atomics():
     def sums(i, y):
         return jax.nn.one_hot(i, 32000, dtype=y.dtype).T @ y
