@@ -94,7 +94,13 @@ def _in_c(signature: str, value: Callable[..., Any], name: str, dialect: str = "
 
 
 def _log_gamma(x: Array) -> Any:
-    return np.where(np.isinf(x), np.inf, _from_scipy("gammaln")(x))
+    """SciPy's loses digits near the zeros at 1 and 2, so Taylor's series is taken there."""
+    wide, powers = x.astype(np.float64), np.arange(2, 32)
+    zero = np.where(wide < 1.5, 1, 2)
+    step = np.where(is_near := abs(wide - zero) < 0.25, wide - zero, 0)
+    series = np.polynomial.polynomial.polyval(-step, [0, np.euler_gamma, *_from_scipy("zeta")(powers) / powers])
+    near = series + np.log1p(step) * (zero == 2)
+    return np.where(np.isinf(x), np.inf, np.where(is_near, near, _from_scipy("gammaln")(x)))
 
 
 for _record in (

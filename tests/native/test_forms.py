@@ -2,6 +2,7 @@
 
 from random import Random
 
+import mpmath
 import numpy as np
 import pytest
 
@@ -85,6 +86,12 @@ def agrees(actual, case, leaves):
             spread += (float(info.eps) * abs(expected) + float(info.smallest_subnormal)) / 2
         is_close = abs(actual - expected) <= 16 * spread
         return bool((is_close | is_open | (actual == expected) | np.isnan(actual) & np.isnan(expected)).all())
+
+
+def test_the_value_of_lgamma_keeps_its_digits_near_its_zeros():
+    x = np.array([zero + step for zero in (1, 2) for size in (0, 1e-15, 1e-6, 0.24, 0.26) for step in (size, -size)])
+    with mpmath.workdps(50):
+        np.testing.assert_allclose(OPS["Lgamma"].value(x), [float(mpmath.loggamma(own)) for own in x], 4e-15)
 
 
 @pytest.mark.parametrize("op", NATIVE, ids=lambda op: op.name)
