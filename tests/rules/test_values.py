@@ -311,3 +311,13 @@ def test_an_infinity_under_the_only_tap_of_a_short_row_stays_infinite():
     forms = forced_forms(source, RANDOM, mixtures=0)
     assert "dot-with-nonzeros" in set().union(*forms.values())
     assert all(np.isinf(run(form, *xla.constants_of(source), x)[0][5]).all() for form in forms)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+def test_a_sum_does_not_move_past_an_infinite_splat(dtype):
+    def function(x):
+        return jnp.isnan(jnp.einsum("abc,ad->bcd", x, jnp.full((5, 200), -np.inf, dtype)))
+
+    x = np.abs(normal(5, 30, 30)).astype(dtype)
+    x[0] *= -1
+    assert run(optimize(lower(function, x)).stablehlo, x)[0].all()
