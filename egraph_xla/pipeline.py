@@ -127,18 +127,16 @@ def _read(program: Program, settings: Settings, deadline: float) -> tuple[Graph,
     return graph if settings.numerics == "exact" else with_masks_as_selects(graph), origins
 
 
-def prospects(program: Program, settings: Settings, call_seconds: float) -> float:
-    """The share of a call that might be saved. Where the model overprices the call, it overprices the saving too."""
+def prospects(program: Program, settings: Settings, has_had_a_round: bool) -> float:
+    """The share of a call that might be saved."""
     deadline = time.monotonic() + settings.time_limit
     with program.module.context, ir.Location.unknown():
         graph, origins = _read(program, settings, deadline)
         if _wants_kernels(graph, settings) and machine.why_unavailable():
             settings = settings._replace(has_kernels=False)
         fixed = fixed_origins(origins, settings.lines, program.name)
-        saving = predicted_saving(TuningTask(program, graph, origins, settings, None, deadline, fixed=fixed))
-    if any(scope.depends_on_data for scope in graph.scopes):  # its price is a guess
-        return saving
-    return saving * min(1.0, 1e9 * call_seconds / max(1.0, sum(CostModel(settings.constants).node_times(graph))))
+        task = TuningTask(program, graph, origins, settings, None, deadline, fixed=fixed)
+        return predicted_saving(task, has_had_a_round)
 
 
 def _wants_kernels(graph: Graph, settings: Settings) -> bool:

@@ -29,8 +29,8 @@ def _program(parcel: Parcel) -> Program:
     return Program(parcel.name, module, closed_over=parcel.closed_over)
 
 
-def predicted_saving(parcel: Parcel, call_seconds: float) -> float:
-    return prospects(_program(parcel), parcel.settings, call_seconds)
+def predicted_saving(parcel: Parcel, has_had_a_round: bool) -> float:
+    return prospects(_program(parcel), parcel.settings, has_had_a_round)
 
 
 def improve(parcel: Parcel, inputs: Sequence[Array] | None, job: Job, options: object) -> Improvement:

@@ -17,7 +17,7 @@ from egraph_xla.errors import OptimizationError
 from egraph_xla.ir.types import Literal
 from egraph_xla.jitting import background, executables
 from egraph_xla.jitting.optimizer import Optimizer
-from egraph_xla.jitting.rounds import History, Improvement, Parcel
+from egraph_xla.jitting.rounds import History, Improvement, Pace, Parcel
 from egraph_xla.jitting.watching import Account, Watch
 from egraph_xla.lowering.native import calls
 from egraph_xla.lowering.runtime import Precompiled
@@ -198,44 +198,42 @@ class HotProgram(Watch):
         is_running = time.monotonic() - self.account.usage.last_call < _RECENTLY
         return is_running and self._used > other._used and self._is_ripe()
 
-    def _is_like(self, other: "HotProgram") -> bool:
-        """Whether it is another shape of this function, of about this size, for which the model has been asked."""
+    def _speaks_for(self, other: "HotProgram") -> bool:
+        """Whether it is another shape of that function, of about that size, that a whole search found little in."""
         ours, theirs = ((own.account.name, own.account.source, own._deferred.optimizer) for own in (self, other))
         short, long = sorted(own._history.call_seconds for own in (self, other))
-        return ours == theirs and other._history.predicted_saving is not None and long <= NEAR_IN_SIZE * short
+        return ours == theirs and self._history.promises_little and long <= NEAR_IN_SIZE * short
 
     def _start(self, call: Call) -> bool:
-        history, deferred, used, bill = self._history, self._deferred, self._used, self.account.bill
-        if history.repays_asking(used) and (twin := next(filter(self._is_like, list(_programs)), None)):
+        """Whether some work has started: a round if that pays, or else the question of what one might save."""
+        history = self._history
+        if history.repays_a_round(self._used):
+            return self._in_the_background("improve", partial(self._for_a_round, call), history.pace)
+        if twin := next((own for own in list(_programs) if own._speaks_for(self)), None):
             history.predicted_saving = twin._history.predicted_saving
-            if not history.repays_a_round(used):
-                return False
+            return history.repays_a_round(self._used) and self._start(call)
+        pace = history.pace_of_asking(age())
+        return self._in_the_background("predicted_saving", lambda: (self._parcel(), history.rounds > 0), pace)
 
-        def parcel() -> Parcel:
-            module = self._compilation.module
-            known = deferred.closed_over, deferred.kept_apart, self._settings, calls.kernels_in(module)
-            return Parcel(self.account.name, bytecode_of(module), *known)
-
-        def for_a_round() -> tuple[Any, ...]:
-            from egraph_xla.tuning.job import Job
-
-            is_copied = sum(getattr(own, "nbytes", 0) for own in call.arguments) <= LARGEST_COPIED
-            inputs = call.inputs() if is_copied else None
-            job = Job(
-                history.rounds, history.budget(used), pace.interference, history.call_seconds, history.has_long_calls
-            )
-            job.precompiled = None if inputs is None else self._precompiled(call, len(inputs))
-            return parcel(), inputs, job, self._compilation.options
-
-        work: tuple[str, Callable[[], tuple[Any, ...]]]
-        if history.repays_a_round(used):
-            work, pace = ("improve", for_a_round), history.pace
-        else:
-            work, pace = ("predicted_saving", lambda: (parcel(), history.call_seconds)), history.pace_of_asking(age())
-        queued_seconds = 0.0 if history.has_long_calls else history.call_seconds
-        if started := background.start(*work, self._settings.target, queued_seconds, bill, pace):
-            self._pending.append(started)
+    def _in_the_background(self, function: str, arguments: Callable[[], tuple[Any, ...]], pace: Pace) -> bool:
+        queued_seconds = 0.0 if self._history.has_long_calls else self._history.call_seconds
+        started = background.start(function, arguments, self._settings.target, queued_seconds, self.account.bill, pace)
+        self._pending += [started] if started else []
         return bool(started)
+
+    def _parcel(self) -> Parcel:
+        module, deferred = self._compilation.module, self._deferred
+        known = deferred.closed_over, deferred.kept_apart, self._settings, calls.kernels_in(module)
+        return Parcel(self.account.name, bytecode_of(module), *known)
+
+    def _for_a_round(self, call: Call) -> tuple[Any, ...]:
+        from egraph_xla.tuning.job import Job
+
+        history, is_copied = self._history, sum(getattr(own, "nbytes", 0) for own in call.arguments) <= LARGEST_COPIED
+        inputs, budget = call.inputs() if is_copied else None, history.budget(self._used)
+        job = Job(history.rounds, budget, history.pace.interference, history.call_seconds, history.has_long_calls)
+        job.precompiled = None if inputs is None else self._precompiled(call, len(inputs))
+        return self._parcel(), inputs, job, self._compilation.options
 
     def _precompiled(self, call: Call, arity: int) -> Precompiled | None:
         """It spares the child a compile, if the child can call it as it does its own."""

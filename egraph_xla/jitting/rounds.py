@@ -13,7 +13,6 @@ from egraph_xla.system.machine import cores
 
 _LEAST_USE = 1.0  # seconds, before the cost model is asked for a program's prospects
 _LEAST_SAVING = 0.07  # that is expected whatever the model says, and so about the most that a round in vain costs
-_SURE_SAVING = 0.5  # a smaller one that the model predicts is in part its error
 _URGENT_SAVING = 0.15  # from which an earlier swap repays taking time from the job
 _ASKING_SECONDS, _SEARCH_SECONDS = 1.2, 4.0  # with starting the children
 _COMPILES = 2  # of a round: a candidate and the winner
@@ -79,8 +78,11 @@ class History:
 
     @property
     def expected_saving(self) -> float:
-        predicted = self.predicted_saving or 0.0
-        return max(_LEAST_SAVING, predicted * min(1.0, predicted / _SURE_SAVING))
+        return max(_LEAST_SAVING, self.predicted_saving or 0.0)
+
+    @property
+    def promises_little(self) -> bool:
+        return self.predicted_saving is not None and self.predicted_saving < _URGENT_SAVING
 
     @property
     def pace(self) -> Pace:
@@ -106,7 +108,7 @@ class History:
 
     def repays_asking(self, used: float) -> bool:
         least = 2 * self.work_seconds if self.has_long_calls else _LEAST_USE
-        return self.predicted_saving is None and not self.rounds and used >= least
+        return self.predicted_saving is None and used >= max(least, self.next_round)
 
     def repays_a_round(self, used: float) -> bool:
         cost = self.pace.interference * self.work_seconds + _TIMING_SECONDS * (1 - self.expected_saving)
@@ -119,3 +121,4 @@ class History:
     def note_a_round(self, used: float, was_short: bool, was_disturbed: bool) -> None:
         growth = _GROWTH_AFTER_A_DISTURBANCE if was_disturbed else _GROWTH if was_short else math.inf
         self.rounds, self.next_round = self.rounds + 1, growth * max(used, _LEAST_USE)
+        self.predicted_saving = self.predicted_saving if was_disturbed else None

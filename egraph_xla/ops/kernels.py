@@ -104,7 +104,7 @@ class Kernel(Op):
         return TensorType.of_parts(*(body.nodes[result].type for result in body.results))
 
     def work(self, result: TensorType, operands: tuple[TensorType, ...], body: Graph, forms: Forms) -> Work:
-        weights, total = body.scope_weights(), Counter[str]()
+        weights, total = body.scope_weights(), Counter(carrying_work(body))
         for node, scope in zip(body.nodes, body.node_scopes(), strict=True):
             counts = native_work(node, [body.nodes[arg].type for arg in node.args])
             total.update({kind: amount * weights[scope] for kind, amount in counts.items()})

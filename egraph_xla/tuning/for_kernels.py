@@ -13,13 +13,12 @@ def are_promising(space: Space) -> bool:
     return sum(change.share for change in _native(space, Config())) >= least
 
 
-def saving_without_rules(space: Space) -> float:
-    """A share of the input's time, from prices alone."""
+def gain_without_rules(space: Space) -> float:
+    """The speed-up, from prices alone."""
     graph = space.task.graph
     if not any(own.is_native for own in space.transforms) or any(own.partitioned for own in graph.scopes):
-        return 0.0
-    before = max(1.0, sum(space.prices.node_times(graph)))
-    return 1 - policy.KERNEL_UNDERPRICING * space.prices.in_kernels(graph) / before
+        return 1.0
+    return max(1.0, sum(space.prices.node_times(graph)) / max(1.0, space.prices.in_kernels(graph)))
 
 
 def in_kernels(space: Space, config: Config) -> Config:

@@ -74,7 +74,7 @@ class Openings:
         space, job = self._space, self._space.task.job
         if not job or job.round or job.is_waiting or self._settings.rule_texts or self._settings.tune_budget:
             return None
-        if for_kernels.saving_without_rules(space) < policy.AMPLE_SAVING:
+        if policy.likely_saving(for_kernels.gain_without_rules(space)) < policy.SAVING_BY_KERNELS:
             return None
         space.is_raced = True
         if not self._can_time(config := for_kernels.in_kernels(space, Config())):

@@ -65,7 +65,6 @@ GENEROUS_PREMIUM, BOLD_PREMIUM = 1.02, 0.7
 PREDICTED_GAIN, UNCHECKED_GAIN = 1.1, 2.0  # without a timed cut-out; and without a timed whole either
 SAVING_BY_KERNELS = 0.25  # from this share on, they race first: XLA's cut-outs say little about what runs in them
 SAVING_BY_UNTIMED_KERNELS = 0.7
-AMPLE_SAVING = 0.45  # by kernels alone, beside which a job need not wait to learn what rules would add
 OVERPRICING = 2.5  # of an input, and so of what rules gain, that is no cause for doubt
 KERNEL_UNDERPRICING = 1.3  # against the prices for XLA, on whole programs
 # The move after kernels that gained as much as XLA is predicted to. Its value falls with this power of their lead.
@@ -95,3 +94,8 @@ MISPRICINGS: dict[str, tuple[float | None, tuple[str, ...], float]] = {
     "transposes dearer": (1.0, ("transposed", "strided"), 4),
     "transposes cheaper": (1.0, ("transposed", "strided", "interleaved"), 0.25),
 }
+
+
+def likely_saving(predicted_speedup: float) -> float:
+    """As a share of the time. A large prediction is in part the model's error: measured gains follow this power of it."""
+    return float(1 - max(1.0, predicted_speedup) ** -0.6)

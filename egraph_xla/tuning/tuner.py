@@ -40,14 +40,16 @@ def tune(task: TuningTask) -> TuningResult:
     return result
 
 
-def predicted_saving(task: TuningTask) -> float:
-    """The share of the time that a search might save, by the cost model alone."""
+def predicted_saving(task: TuningTask, has_had_a_round: bool) -> float:
+    """The share of the time that a round might save, by the cost model alone. A later one only adds the rules."""
     space = Space(task)
     space.is_raced = True
-    if (saving := for_kernels.saving_without_rules(space)) >= policy.AMPLE_SAVING:
+    by_kernels = for_kernels.gain_without_rules(space)
+    if not has_had_a_round and (saving := policy.likely_saving(by_kernels)) >= policy.SAVING_BY_KERNELS:
         return saving
     ask("no hurry")  # a search takes seconds, and seldom finds as much
-    return max(0.0, 1 - space.price(by_model(space)) / max(1.0, space.price(Config())))
+    in_all = space.price(Config()) / max(1.0, space.price(by_model(space)))
+    return policy.likely_saving(in_all / by_kernels if has_had_a_round else max(in_all, by_kernels))
 
 
 def _untimed(space: Space, config: Config, log: dict[str, Any] | None) -> TuningResult:

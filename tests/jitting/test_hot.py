@@ -53,7 +53,9 @@ def test_a_program_that_runs_a_few_times_starts_no_work(monkeypatch):
     assert (active.reports, started) == ([], [])
 
 
-def test_the_model_is_asked_once_for_like_shapes_of_a_function(monkeypatch):
+@pytest.mark.parametrize(("little", "questions"), [(1.0, 1), (0.15, 2)])
+def test_like_shapes_of_a_function_share_only_an_answer_that_promises_little(monkeypatch, little, questions):
+    monkeypatch.setattr(rounds, "_URGENT_SAVING", little)
     monkeypatch.setattr(usage.Usage, "seconds_a_call", 0.1)
     monkeypatch.setattr(History, "repays_a_round", lambda *_: False)
     started = counted(monkeypatch, background, "start")
@@ -62,14 +64,16 @@ def test_the_model_is_asked_once_for_like_shapes_of_a_function(monkeypatch):
     def served(a, b, v):
         return a @ b @ v
 
+    earlier = list(hot._programs)
+
     def answers():
-        return [own._history.predicted_saving for own in list(hot._programs) if own.account.name == "served"]
+        return [own._history.predicted_saving for own in list(hot._programs) if own not in earlier]
 
     for rows in (300, 310):
         served(A[:rows], B, V)
         until(lambda: None not in answers(), lambda rows=rows: served(A[:rows], B, V))
-    assert (len(started), len(answers())) == (1, 2)
-    assert min(answers()) > 0.5
+    assert (len(started), len(answers())) == (questions, 2)
+    assert min(answers()) > 0.25
 
 
 @pytest.mark.parametrize("ordered", [False, True])
@@ -290,7 +294,10 @@ def test_a_round_waits_until_its_saving_would_have_paid_for_it(monkeypatch):
     beside_an_idle_core = History(busy_cores=1.1, predicted_saving=0.5).pace
     assert beside_an_idle_core.takes_a_share and beside_an_idle_core.interference < promising.pace.interference
     promising.note_a_round(13, was_short=True, was_disturbed=False)
-    assert (promising.repays_a_round(100), promising.repays_a_round(105)) == (False, True)
+    assert [own(used) for own in (promising.repays_asking, promising.repays_a_round) for used in (100, 105)] == [
+        0,
+        1,
+    ] * 2
     brief = History(compile_seconds=1, lasted=20)
     assert [brief.ends_too_soon(elapsed) for elapsed in (1, 15, 30)] == [False, True, False]
 
