@@ -1,5 +1,6 @@
-"""Fits the numbers of the vector functions, and writes them to their rules: python -m experiments.fit_functions"""
+"""Fits the numbers of the vector functions, and writes them to their rules and to `fitted.json`."""
 
+import json
 import math
 import textwrap
 from collections.abc import Callable, Iterator
@@ -9,7 +10,10 @@ from typing import Any
 
 import mpmath as mp
 
+from egraph_xla.lowering.native import special
+
 RULES = Path(__file__).parent.parent / "rules/standard/functions.egg"
+FOR_KERNELS = Path(special.__file__).with_name("fitted.json")
 _FIRST, _LAST = ";; Fitted by `experiments/fit_functions.py`.", ";; End of what is fitted."
 # The relative error that a polynomial may add: about a sixth of the last place.
 _SINGLE, _DOUBLE = 2.0**-26, 2.0**-55
@@ -129,7 +133,27 @@ def definitions() -> str:
     return "\n".join(lines)
 
 
+def for_kernels(error: float) -> dict[str, Any]:
+    def erfc(t: Any) -> Any:
+        x = special.ERFC_MIDDLE * (1 + t) / (1 - t)
+        return mp.erfc(x) * mp.exp(x**2) * (1 + 2 * x) - 1
+
+    def lgamma(x: Any) -> Any:
+        return (x - 1) * (x - 2) / mp.loggamma(x) - 1 - special.LGAMMA_SLOPE * x
+
+    last = (special.ERFC_UP_TO - special.ERFC_MIDDLE) / (special.ERFC_UP_TO + special.ERFC_MIDDLE)
+    with mp.workdps(100):
+        return {
+            "erf": fitted(lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, 1e-30, special.ERF_UP_TO**2, error),
+            "erfc": fitted(erfc, -1, last, error),
+            "lgamma": fitted_ratio(lgamma, mp.mpf(0.5), special.STIRLING_FROM, lambda _: error),
+        }
+
+
 def main() -> None:
+    single, double = for_kernels(_SINGLE), for_kernels(_DOUBLE)
+    lines = (f' "{name}": {json.dumps({"f32": single[name], "f64": double[name]})}' for name in single)
+    FOR_KERNELS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     before, rest = RULES.read_text().split(_FIRST)
     RULES.write_text(f"{before}{_FIRST}\n{definitions()}\n{rest[rest.index(_LAST) :]}")
 

@@ -174,6 +174,9 @@ def _complex(real: Array, imaginary: Array) -> Array:
 
 
 class Exponential(Function):
+    def functions(self, dtype: str) -> tuple[str, ...]:
+        return (self.name,) if is_float(dtype) else (self.name, "Cosine", "Sine")
+
     def native(self, code: Coder, *operands: Lanes) -> Lanes:
         (x,) = operands
         size = code.function(self.name, x.real)

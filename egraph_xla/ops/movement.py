@@ -125,6 +125,13 @@ def merges_axes(before: Shape, after: Shape) -> bool:
     return any(len(old) > 1 for old, _ in _reshaped_runs(before, after))
 
 
+def place_before_reshape(at: At, before: Shape, after: Shape) -> At:
+    place = [0] * len(before)
+    for old, new in _reshaped_runs(before, after):
+        place[old[-1]] = sum(at[axis] * math.prod(after[axis + 1 : new[-1] + 1]) for axis in new)
+    return place
+
+
 class _OfReshape(Batching):
     def unbatch(self, result: Shape, operands: Sequence[Shape], attrs: Attrs, axis: int) -> Unbatched | None:
         (x,), before = operands, math.prod(result[:axis])
@@ -151,10 +158,7 @@ class Reshape(Op):
 
     def element(self, code: Coder, at: At, x: Elements, shape: Shape) -> Lanes:
         """Where axes merge, `x` is in memory, and so its last one can count on past its end."""
-        place = [0] * len(x.shape)
-        for old, new in _reshaped_runs(x.shape, shape):
-            place[old[-1]] = sum(at[axis] * math.prod(shape[axis + 1 : new[-1] + 1]) for axis in new)
-        return x[place]
+        return x[place_before_reshape(at, x.shape, shape)]
 
     def work(self, *_: Any) -> Work:
         return {}

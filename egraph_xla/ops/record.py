@@ -110,6 +110,10 @@ class Op:
         """Or else one that writes all of them. This takes a Coder and the result before the rest."""
         raise NotImplementedError
 
+    def functions(self, dtype: str) -> tuple[str, ...]:
+        """The real functions that the native form of an approximate op calls."""
+        return (self.name,)
+
     def effort(self, *args: Any, **kwargs: Any) -> float:
         """How many elementwise ops on its operands' elements its native form is worth. It takes what `type` does."""
         return 1

@@ -11,9 +11,11 @@ from egraph_xla.ir.dtypes import DTYPES, integer_range, is_float
 from egraph_xla.ir.types import Array, TensorType
 from egraph_xla.ops.elementwise import COMPARISONS, FLOAT, INTEGER, Compare, Function
 from egraph_xla.ops.libraries import CALL_ATTRIBUTES, write_call
-from egraph_xla.ops.record import Trait, define, require
+from egraph_xla.ops.record import OPS, Trait, define, require
 from egraph_xla.ops.services import Coder, Emitter, Lanes, Site, Value, need
 from egraph_xla.ops.values import widened
+
+_HIGHEST = "#stablehlo.result_accuracy<mode = #stablehlo.result_accuracy_mode<HIGHEST>>"
 
 
 class Rare(Function):
@@ -31,18 +33,44 @@ class Rare(Function):
         return super().type(first, *others)
 
 
-class InJaxlib(Rare):
+class _Variant(Rare):
+    """Another spelling of the function `of`, with the same native form."""
+
+    def __init__(self, name: str, of: Function, value: Callable[..., Any], **how: Any) -> None:
+        super().__init__(f"{name} x", FLOAT, value, "", traits=Trait.APPROXIMATE, **how)
+        self._of = of
+
+    def functions(self, dtype: str) -> tuple[str, ...]:
+        return (self._of.name,)
+
+    def native(self, code: Coder, *operands: Lanes) -> Lanes:
+        return self._of.native(code, *operands)
+
+
+class AtHighest(_Variant):
+    """With the highest accuracy, as newer versions of JAX ask for in `jax.scipy`. XLA's is no higher on a CPU."""
+
+    reads = "result_accuracy"
+
+    def __init__(self, of: Any) -> None:
+        super().__init__(f"{of.name}AtHighest", of, of.value, mlir=of.mlir_names[0], in_f64=of.kind_in_f64)
+
+    def read(self, site: Site) -> int:
+        need(site.text("result_accuracy") == _HIGHEST)
+        return site.add(self.name, site.args)
+
+    def write(self, out: Emitter, x: Value) -> Value:
+        return out.create(self.mlir, [x], result_accuracy=_HIGHEST)
+
+
+class InJaxlib(_Variant):
     """As newer versions of JAX lower the function `of` for a CPU."""
 
     reads = CALL_ATTRIBUTES
 
     def __init__(self, of: Rare, value: Callable[..., Any]) -> None:
-        how = {"traits": Trait.APPROXIMATE, "work": "library_call", "mlir": "stablehlo.custom_call"}
-        super().__init__(f"{of.name}Call x", FLOAT, value, "", **how)
-        self._of, self._target = of, f"cpu_{of.name.lower()}_ffi"
-
-    def native(self, code: Coder, *operands: Lanes) -> Lanes:
-        return self._of.native(code, *operands)
+        super().__init__(f"{of.name}Call", of, value, work="library_call", mlir="stablehlo.custom_call")
+        self._target = f"cpu_{of.name.lower()}_ffi"
 
     def read(self, site: Site) -> int:
         need(site.pure_routine() == self._target)
@@ -121,6 +149,7 @@ for _record in (
     _psi := _in_c("Digamma x", _digamma, ""),
     InJaxlib(_lgamma, _log_gamma),
     InJaxlib(_psi, _digamma),
+    *(AtHighest(OPS[name]) for name in ("Exponential", "ExponentialMinusOne", "Log", "LogPlusOne", "Tanh")),
 ):
     define(_record)
 

@@ -93,7 +93,7 @@ class Site:
         return tuple(map(attributes.enum_value, found if isinstance(found, ir.ArrayAttr) else [found]))
 
     def text(self, name: str) -> str:
-        return str(self._op.attributes[name])
+        return str(self._op.attributes[name]) if name in self._op.attributes else ""
 
     def matrix_routine(self) -> str:
         return matrix_routine(self._op)

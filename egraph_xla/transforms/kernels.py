@@ -2,16 +2,17 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
 from egraph_xla.costs.fusion import fusion_of
+from egraph_xla.ir.dtypes import real_part
 from egraph_xla.ir.graph import CAPTURE, FLOATING, OPAQUE, PARAMETER, RESULT, ROOT, STRUCTURAL, WHILE, Graph, Node
 from egraph_xla.language.helpers.constants import fold
 from egraph_xla.language.terms import Reject, Term, make
-from egraph_xla.ops import Trait, ops_with
+from egraph_xla.ops import OPS, Trait, ops_with
 from egraph_xla.ops.kernels import Forms, has_native_form, size_of_work
 from egraph_xla.transforms.loops import is_plain_loop
 from egraph_xla.transforms.masks import masked_products
@@ -32,12 +33,45 @@ _FUNCTIONS = ops_with(Trait.APPROXIMATE)
 _CHEAP = (ops_with(Trait.ELEMENTWISE | Trait.VIEW) - ops_with(Trait.DEAR | Trait.APPROXIMATE)) | {"Iota"}
 
 
+def _generated(graph: Graph) -> list[bool]:
+    """Whether cheap ops give each node, from positions and broadcast constants."""
+    found: list[bool] = []
+    for node in graph.nodes:
+        is_cheap = node.attrs[0].is_splat if node.op == "Constant" else node.op in _CHEAP
+        is_spread = node.op == "BroadcastInDim" and graph.nodes[node.args[0]].op == "Constant"
+        found.append(is_spread or (is_cheap and all(found[arg] for arg in node.args)))
+    return found
+
+
+def _scopes_at_run_time(graph: Graph, is_generated: Sequence[bool]) -> list[int]:
+    """XLA folds no broadcast and no iota. So a table of sines, say, runs in every call, though it reads no argument."""
+    scopes, is_folded, is_spread = graph.node_scopes(), list[bool](), list[bool]()
+    with_regions = {node.attrs[1].name for node in graph.nodes if node.op == OPAQUE and node.attrs[1].regions}
+    if not with_regions <= {WHILE, *_BRANCHES}:  # other regions cannot read a kernel's result
+        return scopes
+    for index, node in enumerate(graph.nodes):
+        is_known = all(is_folded[arg] or is_spread[arg] for arg in node.args) and any(is_folded[a] for a in node.args)
+        is_spread.append(is_known and node.op == "BroadcastInDim")
+        is_folded.append(node.op == "Constant" or (is_known and not is_spread[-1]))
+        is_work = not (is_folded[-1] or is_spread[-1] or is_generated[index]) and node.type.size > _LARGEST_FOLDED
+        if scopes[index] == FLOATING and (is_work or any(scopes[arg] == ROOT for arg in node.args)):
+            scopes[index] = ROOT
+    return scopes
+
+
+def _functions(node: Node) -> set[tuple[str, str]]:
+    """Those that it calls, each with the type that it is computed in."""
+    names = OPS[node.op].functions(node.type.dtype) if node.op in _FUNCTIONS else ()
+    return {(name, "f64" if real_part(node.type.dtype) == "f64" else "f32") for name in names}
+
+
 class Regions:
     """What could run in kernels, given the size of the `largest` op."""
 
     def __init__(self, graph: Graph, largest: float, left: Collection[int] = ()) -> None:
         """Some nodes may be `left` to XLA."""
-        self._graph, self._nodes, self._scopes = graph, graph.nodes, graph.node_scopes()
+        self._graph, self._nodes, self._is_generated = graph, graph.nodes, _generated(graph)
+        self._scopes = _scopes_at_run_time(graph, self._is_generated)
         self._largest, self._left = largest, left
         self._owners = {
             own: at for at, node in enumerate(graph.nodes) if node.op == OPAQUE for own, _ in node.attrs[1].regions
@@ -46,11 +80,6 @@ class Regions:
         for scope, owner in sorted(self._owners.items()):
             self._holders[scope] = (owner, *self._around(owner))
         self._fits = self._fitting()
-        self._is_generated: list[bool] = []  # by cheap ops, from positions and broadcast constants
-        for node in graph.nodes:
-            is_cheap = node.attrs[0].is_splat if node.op == "Constant" else node.op in _CHEAP
-            is_spread = node.op == "BroadcastInDim" and graph.nodes[node.args[0]].op == "Constant"
-            self._is_generated.append(is_spread or (is_cheap and all(self._is_generated[arg] for arg in node.args)))
         self.is_copied = [fits and self._is_copied(at) for at, fits in enumerate(self._fits)]
 
     def _around(self, index: int) -> tuple[int, ...]:
@@ -132,17 +161,16 @@ class Regions:
 
     def same_functions(self, taken: Collection[int]) -> list[int]:
         """The other uses of the functions in `taken`. They follow, so that equal arguments give equal results."""
-        nodes = self._nodes
-        functions = {(nodes[at].op, nodes[at].type.dtype) for at in taken if nodes[at].op in _FUNCTIONS}
-        others = (at for at, node in enumerate(nodes) if (node.op, node.type.dtype) in functions and at not in taken)
+        functions = {own for at in taken for own in _functions(self._nodes[at])}
+        others = (at for at, node in enumerate(self._nodes) if at not in taken and functions & _functions(node))
         return [at for at in others if self._can_call(self._scopes[at]) and self._scopes[at] != FLOATING]
 
     def forms(self, taken: Iterable[int]) -> Forms:
         weights, votes = self._graph.scope_weights(), Counter[tuple[str, str]]()
-        for at in (at for at in taken if self._nodes[at].op in _FUNCTIONS):
-            op, type = self._nodes[at].op, self._nodes[at].type
-            vote = type.size if type.size >= _SMALLEST_VECTOR else -_SMALLEST_VECTOR
-            votes.update({(op, type.dtype if type.dtype == "f64" else "f32"): vote * weights[self._scopes[at]]})
+        for at in taken:
+            size = self._nodes[at].type.size
+            vote = (size if size >= _SMALLEST_VECTOR else -_SMALLEST_VECTOR) * weights[self._scopes[at]]
+            votes.update(dict.fromkeys(_functions(self._nodes[at]), vote))
         exponents = (self._nodes[node.args[1]] for node in self._nodes if node.op == "Power")
         return Forms(tuple(sorted(+votes)), all(own.op == "Constant" and own.attrs[0].is_splat for own in exponents))
 

@@ -2,11 +2,14 @@
 
 import mmap
 from collections.abc import Sequence
+from importlib import resources
 
 Aliases = tuple[tuple[int, int], ...]  # each a result, and the argument that it overwrites
 
 ENTRY = "kernel"
 _FRESH_BYTES, _HUGE_PAGE = 16 << 20, 2 << 20  # the C library tends to map such a block afresh in each call
+_HAS_HUGE_PAGES = hasattr(mmap, "MADV_HUGEPAGE") and hasattr(mmap, "MADV_FREE")
+_PAUSES = {"x86": "pause", "aarch64": "isb", "arm64": "isb"}  # what a thread runs while it waits
 
 # XLA first asks for the version, through an extension of type 1.
 _ENTRY = """
@@ -19,6 +22,8 @@ _ENTRY = """
 declare void @team_run(ptr, ptr, i64, ptr, ptr, ptr) nounwind
 declare i32 @madvise(ptr, i64, i32) nounwind
 declare void @team_close(ptr) nounwind
+declare ptr @scratch_borrow(i64, ptr) nounwind
+declare void @scratch_return(ptr, i64, ptr) nounwind
 
 define internal ptr @data(ptr %list, i64 %position) alwaysinline nounwind memory(read) {{
   %buffer = call ptr @entry(ptr %list, i64 %position)
@@ -55,12 +60,12 @@ run:
   %results_field = getelementptr %Frame, ptr %frame, i32 0, i32 6, i32 4
   %arguments = load ptr, ptr %arguments_field
   %results = load ptr, ptr %results_field
-  %scratch = call ptr @data(ptr %results, i64 {scratch})
-  {advice}
+  {before}
   %handle = insertvalue [2 x ptr] zeroinitializer, ptr %frame, 0
   store [2 x ptr] %handle, ptr %team
   call void @body(ptr %arguments, ptr %results, ptr %scratch, ptr %team)
   call void @team_close(ptr %team)
+  {after}
   ret ptr null
 }}
 """
@@ -71,16 +76,35 @@ def address(buffers: str, position: int) -> str:
     return f"call ptr @data(ptr %{buffers}, i64 {position})"
 
 
-def with_entry(functions: str, result_bytes: Sequence[int]) -> str:
-    """The scratch memory is the last result, so XLA accounts for it, and calls can overlap."""
-    advice = "".join(_in_huge_pages(at, size) for at, size in enumerate(result_bytes) if size >= _FRESH_BYTES)
-    return _ENTRY.format(name=ENTRY, scratch=len(result_bytes) - 1, advice=advice) + functions
+def runtime(triple: str) -> str:
+    """The functions that all kernels share."""
+    files = ("team.ll", "scratch.ll") if _HAS_HUGE_PAGES else ("team.ll",)
+    text = "".join(resources.files(__package__).joinpath(name).read_text() for name in files)
+    values = {name: getattr(mmap, name, 0) for name in ("MADV_HUGEPAGE", "MADV_FREE")} | {"HUGE_PAGE_BYTES": _HUGE_PAGE}
+    values["PAUSE"] = next((own for start, own in _PAUSES.items() if triple.startswith(start)), "")
+    for name, value in values.items():
+        text = text.replace(name, str(value))
+    return text
+
+
+def with_entry(functions: str, result_bytes: Sequence[int], scratch_bytes: int) -> str:
+    """The scratch memory is one more result, so XLA accounts for it, and calls can overlap."""
+    of_xla, after = address("results", len(result_bytes)), ""
+    before = f"%scratch = {of_xla}"
+    if _is_fresh(scratch_bytes):
+        loan = f"i64 {scratch_bytes + -scratch_bytes % _HUGE_PAGE}, ptr %of_xla"
+        before = f"%of_xla = {of_xla}\n  %scratch = call ptr @scratch_borrow({loan})"
+        after = f"call void @scratch_return(ptr %scratch, {loan})"
+    before += "".join(_in_huge_pages(at, size) for at, size in enumerate(result_bytes) if _is_fresh(size))
+    return _ENTRY.format(name=ENTRY, before=before, after=after) + functions
+
+
+def _is_fresh(size: int) -> bool:
+    return _HAS_HUGE_PAGES and size >= _FRESH_BYTES
 
 
 def _in_huge_pages(result: int, size: int) -> str:
     """Faults of small pages take longer than most work on them. NumPy asks for the same."""
-    if not hasattr(mmap, "MADV_HUGEPAGE"):
-        return ""
     return f"""
   %start{result} = {address("results", result)}
   %number{result} = ptrtoint ptr %start{result} to i64

@@ -126,7 +126,15 @@ class Stored:
             return column
         if span > WIDEST_WINDOW * len(offsets) or (span > len(set(offsets)) == 2):
             return packed([(self._load(index, offset, 1), 0) for offset in offsets])
+        first, span = self._in_whole_vectors(index, first, span)
         return self._load(index, first, span).shuffled([offset - first for offset in offsets])
+
+    def _in_whole_vectors(self, index: Index, first: int, span: int) -> tuple[int, int]:
+        """A load of an odd length takes many instructions. The neighbours of a strided read also share a whole one."""
+        (least, most), spare = index.bounds, -span % len(index.offsets) if span > len(index.offsets) else 0
+        before = first % (spare + 1)
+        is_within = before <= least and most + spare - before < self.type.size * self._parts
+        return (first - before, span + spare) if is_within else (first, span)
 
     def _column(self, index: Index) -> Lanes | None:
         """Of short rows that are loaded whole, and transposed by shuffles that the neighbouring columns share."""

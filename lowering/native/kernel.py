@@ -14,7 +14,8 @@ from egraph_xla.lowering.native.abi import Aliases
 from egraph_xla.lowering.native.arrays import Stored
 from egraph_xla.lowering.native.builder import Builder, Routine
 from egraph_xla.lowering.native.coder import Coder
-from egraph_xla.lowering.native.indices import Index
+from egraph_xla.lowering.native.epilogues import Epilogue
+from egraph_xla.lowering.native.indices import At, Index
 from egraph_xla.lowering.native.machine import Processor
 from egraph_xla.lowering.native.mapping import Mapping
 from egraph_xla.lowering.native.memory import Buffer
@@ -86,7 +87,7 @@ class _Writer:
         self._scope(ROOT, results, outs, {outs[at]: index for index, at in overwritten.items()})
         functions, scratch_bytes = builder.finished()
         aliases = tuple((at, self._nodes[index].attrs[1]) for index, at in overwritten.items())
-        return Source(abi.with_entry(functions, [*sizes, scratch_bytes]), scratch_bytes, aliases)
+        return Source(abi.with_entry(functions, sizes, scratch_bytes), scratch_bytes, aliases)
 
     def write_block(self, mapping: Mapping, wholes: Sequence[TensorType], buffers: Sequence[Buffer]) -> None:
         """The buffers are those of the whole results, and then those of the parameters."""
@@ -244,11 +245,14 @@ class _Writer:
 
     def _compute(self, step: Step, outs: Sequence[Stored]) -> None:
         if step.shape is None:
-            node = self._nodes[step.nodes[0]]
-            if node.type.nbytes:
-                operands = OPS[node.op].grouped(list(map(self._array, node.args)))
-                OPS[node.op].compute(self._code, list(outs) if node.type.parts else outs[0], *operands, *node.attrs)
-            return
+            return self._compute_whole(step.nodes[0], list(outs) if self._nodes[step.nodes[0]].type.parts else outs[0])
+        if (product := self._schedule.products.get(step.nodes[0])) is not None:
+
+            def finish(at: At) -> None:
+                outs[0][at] = self._computed(self._nodes[step.nodes[0]])[at]
+
+            self._arrays[product] = Epilogue(self._builder, self._nodes[product].type, step.shape, finish)
+            return self._compute_whole(product, self._arrays[product])
         with self._code.one_nest(step.shape, step.over):
             for index, out in zip(step.nodes, outs, strict=True):
                 node, self._arrays[index] = self._nodes[index], out
@@ -256,6 +260,11 @@ class _Writer:
                     OPS[node.op].compute(self._code, out, self._array(node.args[0]), *node.attrs)
                 else:
                     self._code.fill(out, self._computed(node))
+
+    def _compute_whole(self, index: int, out: Any) -> None:
+        if (node := self._nodes[index]).type.nbytes:
+            operands = OPS[node.op].grouped(list(map(self._array, node.args)))
+            OPS[node.op].compute(self._code, out, *operands, *node.attrs)
 
     def _is_large(self, step: Step) -> bool:
         node = self._nodes[step.nodes[0]]

@@ -144,7 +144,12 @@ class Lanes:
         traps = by.equals(0)
         if self.kind == "signed":
             traps |= by.equals(-1) & self.equals(integer_range(self.dtype)[0])
-        found = self._binary(self.kind[0] + instruction, traps.select(1, by))
+        divisor = traps.select(1, by)
+        if self.bits <= 32 and by.known is None and max(self.width, by.width) > 1:  # only floats divide in vectors
+            quotient = (self.convert("f64") / divisor.convert("f64")).cast(f"fpto{self.kind[0]}i", self.dtype)
+            found = quotient if instruction == "div" else self - quotient * divisor
+        else:
+            found = self._binary(self.kind[0] + instruction, divisor)
         result: Lanes = by.equals(0).select(by_zero, found)
         return result
 
@@ -248,10 +253,21 @@ class Lanes:
         return self.intrinsic("fabs") if self.kind == "float" else self.intrinsic("abs", flag=True)
 
     def maximum(self, other: Any) -> "Lanes":
-        return self.intrinsic({"float": "maximum", "signed": "smax"}.get(self.kind, "umax"), other)
+        return self._extremum("max", "GT", self.like(other))
 
     def minimum(self, other: Any) -> "Lanes":
-        return self.intrinsic({"float": "minimum", "signed": "smin"}.get(self.kind, "umin"), other)
+        return self._extremum("min", "LT", self.like(other))
+
+    def _extremum(self, name: str, direction: str, other: "Lanes") -> "Lanes":
+        """The two quick selects differ only for a NaN, which an `or` keeps, and for zeros of both signs."""
+        if self.kind != "float":
+            return self.intrinsic(f"{'s' if self.kind == 'signed' else 'u'}{name}", other)
+        if self.known is not None or other.known is not None:
+            return self.intrinsic(f"{name}imum", other)
+        x, y = self._alike(other)
+        first, second = (a.compare(direction, b).select(a, b).bitcast(f"u{x.bits}") for a, b in ((x, y), (y, x)))
+        either: Lanes = first | second
+        return (either if name == "min" else either ^ (first ^ second) & 1 << x.bits - 1).bitcast(x.dtype)
 
     def cast(self, instruction: str, dtype: str) -> "Lanes":
         return self.made(f"{instruction} {self.typed} to {llvm_type(dtype, self.width)}", dtype, self.width)

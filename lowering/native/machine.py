@@ -2,7 +2,7 @@
 
 import threading
 from functools import cache
-from importlib import import_module, resources
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import jax
@@ -10,8 +10,7 @@ import jax
 from egraph_xla.lowering.native import abi
 from egraph_xla.system import cache as disk
 
-_TEAM = "egraph_xla_team"
-_PAUSES = {"x86": "pause", "aarch64": "isb", "arm64": "isb"}  # what a thread runs while it waits
+_RUNTIME = "egraph_xla_runtime"
 _lock = threading.Lock()
 _loaded: dict[str, Any] = {}  # by name. An executable may call one at any time, so none is ever unloaded.
 
@@ -76,17 +75,15 @@ def _library(ir: str) -> Any:
 
 
 @cache
-def _team() -> Any:
-    pause = next((own for start, own in _PAUSES.items() if host()[0].startswith(start)), "")
-    ir = resources.files(__package__).joinpath("team.ll").read_text().replace("PAUSE", pause)
-    return _library(ir).export_symbol("team_run").link(_linker(), _TEAM)
+def _runtime() -> Any:
+    return _library(abi.runtime(host()[0])).export_symbol("team_run").link(_linker(), _RUNTIME)
 
 
 def linked(name: str, ir: str) -> int:
     """The address of its entry. Raises RuntimeError if it does not compile or load."""
     if name not in _loaded:
-        _team()
-        _loaded[name] = _library(ir).add_jit_library(_TEAM).export_symbol(abi.ENTRY).link(_linker(), name)
+        _runtime()
+        _loaded[name] = _library(ir).add_jit_library(_RUNTIME).export_symbol(abi.ENTRY).link(_linker(), name)
     return int(_loaded[name][abi.ENTRY])
 
 

@@ -56,13 +56,14 @@ class Pair:
         return quotient
 
     def __abs__(self) -> Lanes:
-        if self.dtype == "c128":
-            return self.real.library("hypot", self.imag)
         a, b = (abs(own.convert("f64")) for own in self.parts)
-        size: Lanes = (
-            (a.equals(np.inf) | b.equals(np.inf)).select(np.inf, (a * a + b * b).intrinsic("sqrt")).convert("f32")
-        )
-        return size
+        if self.dtype == "c128":  # scaled, so that the squares stay in range
+            scale = (a + b > 2.0**500).select(2.0**-600, (a + b < 2.0**-500).select(2.0**600, a.like(1)))
+            size = _length(a * scale, b * scale) / scale
+        else:
+            size = _length(a, b)
+        found: Lanes = (a.equals(np.inf) | b.equals(np.inf)).select(np.inf, size).convert(self.real.dtype)
+        return found
 
     def compare(self, direction: str, other: Any) -> Lanes:
         real, imag = (x.compare(direction, y) for x, y in zip(self.parts, self.like(other).parts, strict=True))
@@ -78,6 +79,10 @@ class Pair:
 
     def widened(self) -> Pair:
         return self
+
+
+def _length(a: Lanes, b: Lanes) -> Lanes:
+    return (a * a + b * b).intrinsic("sqrt")
 
 
 def _limit_of_quotient(top: Pair, bottom: Pair, otherwise: Pair) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from egraph_xla.ir import einsum
 from egraph_xla.ir.einsum import Labels
-from egraph_xla.ir.graph import ROOT, Node
+from egraph_xla.ir.graph import ROOT, Node, behind
 from egraph_xla.ir.types import TensorType
 from egraph_xla.lowering.native import halves
 from egraph_xla.lowering.native.machine import Processor
@@ -15,6 +15,7 @@ from egraph_xla.transforms.editor import Editor
 
 _SHORTEST_ROW = 8  # elements, from which a product runs well in vectors along it
 _TO_TRANSPOSE, _TO_PACK = 12, 64  # uses of each element, that repay such a copy
+_LONG_VECTOR = 1024  # elements; a shorter one stays in the first cache
 _FIRST_CACHE = 32 << 10  # bytes
 _PANEL = "panel"  # as a label
 
@@ -43,7 +44,22 @@ def laid_out(editor: Editor, node: Node, processor: Processor) -> int:
         args = tuple(editor.make("Convert", [arg], "f32") for arg in node.args)  # once, and not for each use
         wide = node._replace(args=args, type=TensorType("f32", node.type.shape))
         return editor.make("Convert", [laid_out(editor, wide, processor)], node.type.dtype)
-    return _product(editor, node, processor) if node.op == "DotGeneral" else _convolution(editor, node)
+    if node.op == "Convolution":
+        return _convolution(editor, node)
+    left, right, result = einsum.parse(node.attrs[0])
+    is_inner = left == right and result == einsum.among(left, result) and node.type.dtype not in halves.TYPES
+    return _as_a_sum(editor, node) if is_inner and types[0].size >= _LONG_VECTOR else _product(editor, node, processor)
+
+
+def _as_a_sum(editor: Editor, dot: Node) -> int:
+    """It uses each element once, so it is best taken in the pass that computes them, and in their shape."""
+    left, _, result = einsum.parse(dot.attrs[0])
+    if result:
+        terms, axes = editor.make("Multiply", dot.args), einsum.positions(einsum.without(left, result), left)
+    else:
+        shape = editor.type_of(behind(editor.nodes, dot.args[0], ("Reshape",))).shape
+        terms, axes = editor.make("Multiply", [editor.reshape(own, shape) for own in dot.args]), range(len(shape))
+    return editor.make("Reduce", [terms], "Add", tuple(axes))
 
 
 def _product(editor: Editor, dot: Node, processor: Processor) -> int:

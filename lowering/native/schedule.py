@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from egraph_xla.ir.graph import CAPTURE, OPAQUE, PARAMETER, RESULT, ROOT, WHILE, Graph, Node, behind
 from egraph_xla.ir.types import Shape
+from egraph_xla.lowering.native.epilogues import products_by_reader
 from egraph_xla.lowering.native.tiling import IN_ORDER
 from egraph_xla.ops import OPS, Trait, ops_with
 from egraph_xla.ops.movement import merges_axes
@@ -50,7 +51,7 @@ class Step:
     shape: Shape | None = None  # of that nest
     over: Shape = ()  # its reduced axes
     ops: int = 0
-    is_seamed: bool = False  # it then has its loops to itself
+    is_alone: bool = False  # it has its loops to itself
     aligned: set[int] = field(default_factory=set)  # the stored values that it reads only at the place that it writes
     moved: set[int] = field(default_factory=set)  # and the others
 
@@ -61,7 +62,7 @@ class Step:
     def take(self, other: "Step") -> None:
         self.nodes += other.nodes
         self.over, self.ops = self.over or other.over, self.ops + other.ops
-        self.is_seamed |= other.is_seamed
+        self.is_alone |= other.is_alone
         self.aligned |= other.aligned
         self.moved |= other.moved
 
@@ -94,6 +95,9 @@ class Schedule:
                 self.outputs[node.args[0]][node.attrs[-1]] = index
         self.is_stored = self._stored()
         self._sizes = self._store_where_too_large()
+        self.products = products_by_reader(graph, self.is_stored, self.scopes)
+        for product in self.products.values():
+            self.is_stored[product] = False
         self._sources: list[Step] = []  # for each node, a step of that node alone
         self.steps: dict[int, list[Step]] = defaultdict(list)
         self._pending: dict[int, list[Step]] = defaultdict(list)
@@ -251,7 +255,7 @@ class Schedule:
             source = Step([], aligned={arg}) if self.is_stored[arg] else self._sources[arg]
             (step.aligned if node.op in _ALIGNED or node.op == "Reduce" else step.moved).update(source.aligned)
             step.moved |= source.moved
-        step.is_seamed = self._sizes[index].seams > 0
+        step.is_alone = self._sizes[index].seams > 0 or index in self.products
         return step
 
     def _ordered(self, steps: list[Step]) -> Iterator[Step]:
@@ -289,7 +293,7 @@ class Schedule:
             return False
         is_long, is_a_sequel = math.prod(step.shape) > _LONG_ARRAY, nest.nodes[-1] in step.aligned
         most = _LARGEST.ops * (_LONG_CHAIN if is_a_sequel and math.prod(step.shape) > _LARGE_ARRAY else 1)
-        if nest.ops + step.ops > most or step.is_seamed or nest.is_seamed:
+        if nest.ops + step.ops > most or step.is_alone or nest.is_alone:
             return False
         if is_long and len(nest.nodes) >= _MOST_STREAMS and not is_a_sequel:
             return False

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from egraph_xla.ir.dtypes import DTYPES
@@ -43,6 +43,15 @@ class Trial:
     def element_bytes(self) -> int:
         """Of the type that it mostly reads."""
         return max(self._widths, key=self._widths.__getitem__, default=4)
+
+    @contextlib.contextmanager
+    def once_for_a_result(self) -> Iterator[None]:
+        """What is done after a reduction has no say in the size of its tile. Its reads count as its write does."""
+        function = self._builder.block.function
+        size, widths, accesses, self.accesses = function.size, self._widths.copy(), self.accesses, Counter()
+        yield
+        accesses.update(own._replace(kind=WRITE) for own in self.accesses.elements())
+        function.size, self._widths, self.accesses = size, widths, accesses
 
     def note(self, kind: str, index: Index, parts: int = 1) -> int:
         """Returns what the place depends on."""

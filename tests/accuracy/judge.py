@@ -12,7 +12,7 @@ from egraph_xla.mlir import xla
 from tests.accuracy import feeds
 from tests.accuracy.forcing import forced_forms
 from tests.accuracy.programs import PROGRAMS
-from tests.native.forcing import forced
+from tests.native.forcing import PROCESSORS, compiled
 from tests.support import lower, optimize, used_rules
 
 ALLOWED_RATIO = 10
@@ -40,7 +40,7 @@ class Verdict(NamedTuple):
 
 
 def judge(name, size, seed=0, in_kernels=False, **options):
-    """`in_kernels`, only the input and the chosen form run, with every op that can in a kernel of our own."""
+    """`in_kernels`, only the input and the chosen form run, with every op that can in a kernel of each width."""
     program, random = PROGRAMS[name], np.random.default_rng([seed, zlib.crc32(name.encode())])
     shapes = [tuple(size.axes.get(axis) or int(axis) for axis in shape.split(",")) for shape in program.shapes.split()]
     source = lower(program.function, *(jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes))
@@ -49,8 +49,8 @@ def judge(name, size, seed=0, in_kernels=False, **options):
     forms = {source.as_text(): {"native"}} if in_kernels else forced_forms(source, random, size.mixtures, **options)
     chosen = optimize(source, strict=True, **options)
     forms.setdefault(chosen.stablehlo, set()).update(used_rules(chosen.report))
-    modules = {text: forced(text, as_under_jit=True) if in_kernels else (text, ()) for text in forms}
-    ours = {text: Executable(module, device, kernels=kernels) for text, (module, kernels) in modules.items()}
+    ours = [(text, compiled(text, own, as_under_jit=True)) for text in forms for own in PROCESSORS * in_kernels]
+    ours = ours or [(text, Executable(text, device)) for text in forms]
     plain = Executable(source.as_text(), device)
     faults, ratios, oracle = {}, [], _oracle(program.function, source)
     for feed in program.feeds:
@@ -60,7 +60,7 @@ def judge(name, size, seed=0, in_kernels=False, **options):
             theirs, truths = plain.results(arguments), oracle(arrays)
             if feed is feeds.physical and not all(np.isfinite(result).all() for result in theirs):
                 continue  # the program as written overflows at these magnitudes
-            for text, executable in ours.items():
+            for text, executable in ours:
                 if feed is feeds.with_offsets and forms[text] <= {*_EXACT_RULES, "native"}:
                     continue  # it differs only in the order within a sum, which the specification leaves to chance
                 for truth, their, our in zip(truths, theirs, executable.results(arguments), strict=True):

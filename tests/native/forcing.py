@@ -13,7 +13,7 @@ from jaxlib.mlir import ir
 
 from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.lowering.function import write_module
-from egraph_xla.lowering.native import calls, kernel, machine, mapping, products, schedule, splitting
+from egraph_xla.lowering.native import calls, epilogues, kernel, machine, mapping, products, schedule, splitting
 from egraph_xla.lowering.native.kernel import write_kernel
 from egraph_xla.lowering.native.preparing import prepared
 from egraph_xla.lowering.runtime import Executable, to_device
@@ -28,6 +28,19 @@ from egraph_xla.transforms.masks import with_masks_as_selects
 from egraph_xla.transforms.outlining import with_kernels
 
 PROCESSORS = [machine.Processor(16, 16), machine.Processor(32, 16), machine.Processor(64, 32)]
+_OLDER_X86 = {16: ("x86-64-v2", ""), 32: ("x86-64-v3", "")}
+
+
+@contextlib.contextmanager
+def on(processor):
+    """Kernels are tiled for it. On a newer x86 they also keep to its instructions."""
+    triple, *names = machine.host()
+    if triple.startswith("x86") and processor.vector_bytes < machine.processor().vector_bytes:
+        names = _OLDER_X86[processor.vector_bytes]
+    calls.name_for.cache_clear()
+    with mock.patch.multiple(machine, processor=lambda: processor, host=lambda: (triple, *names)):
+        yield
+    calls.name_for.cache_clear()
 
 
 @contextlib.contextmanager
@@ -35,7 +48,8 @@ def in_tiny_parts():
     """However small a program is, it takes the ways of a large one: threads, blocks, panels and shared code."""
     with (
         mock.patch.multiple(splitting, _PART=6, _FEWEST_POINTS=0, _STREAMS=3),
-        mock.patch.multiple(products, _TO_PACK=1, _TO_TRANSPOSE=1, _FIRST_CACHE=0),
+        mock.patch.multiple(products, _TO_PACK=1, _TO_TRANSPOSE=1, _FIRST_CACHE=0, _LONG_VECTOR=1),
+        mock.patch.object(epilogues, "_FEWEST_RESULTS", 1),
         mock.patch.multiple(mapping, _LEAST_WORK=1, _MOST_REPEATED=9),
         mock.patch.multiple(schedule, _BEYOND_THE_CACHE=0, _LARGE_ARRAY=8),
         mock.patch.object(kernel, "_SMALLEST_ROUTINE", 0),
@@ -65,18 +79,18 @@ def forced(source, as_under_jit=False):
         return str(calls.with_calls(module)), calls.kernels_in(module)
 
 
+def compiled(text, processor, as_under_jit=False):
+    with on(processor):
+        module, kernels = forced(text, as_under_jit)
+        return Executable(module, jax.devices("cpu")[0], kernels=kernels)
+
+
 def run(source, *args):
-    """Through XLA. Each module is tiled for one of the vector widths, and every other one is cut into parts."""
+    """Through XLA. Each module is compiled for one of the vector widths, and every other one is cut into parts."""
     text = source if isinstance(source, str) else source.as_text()
-    calls.name_for.cache_clear()
-    with (
-        mock.patch.object(machine, "processor", lambda: PROCESSORS[len(text) % len(PROCESSORS)]),
-        in_tiny_parts() if len(text) % 2 else contextlib.nullcontext(),
-    ):
-        module, kernels = forced(text)
-    calls.name_for.cache_clear()
-    device = jax.devices("cpu")[0]
-    return Executable(module, device, kernels=kernels).results(to_device([np.asarray(own) for own in args], device))
+    with in_tiny_parts() if len(text) % 2 else contextlib.nullcontext():
+        executable = compiled(text, PROCESSORS[len(text) % len(PROCESSORS)])
+    return executable.results(to_device([np.asarray(own) for own in args], jax.devices("cpu")[0]))
 
 
 def beside_a_guard_page(size, is_at_the_end):
@@ -123,9 +137,9 @@ class Guarded:
 
         with mock.patch("egraph_xla.lowering.native.builder.place_temporaries", place):
             self.source = write_kernel(graph, forms or Forms(), processor, spare)
-        self.entry = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(
-            machine.linked(cache.digest(self.source.ir), self.source.ir)
-        )
+        with on(processor):
+            address = machine.linked(cache.digest(self.source.ir), self.source.ir)
+        self.entry = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(address)
 
     def __call__(self, arrays, is_at_the_end=True, threads=3):
         # The blocks of a mapped loop would share these temporaries.

@@ -1,5 +1,7 @@
 """What kernels keep of the promises in docs/numerics.md, and the ops that no random program holds."""
 
+import ctypes.util
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -35,7 +37,33 @@ TRUTHS = {
     "Cosine": np.cos,
     "Asin": np.arcsin,
     "Acos": np.arccos,
+    "Atan": np.arctan,
+    "Tan": np.tan,
+    "Exp2": np.exp2,
+    "Log2": np.log2,
+    "Cbrt": np.cbrt,
+    "Sinh": np.sinh,
+    "Cosh": np.cosh,
+    "Asinh": np.arcsinh,
+    "Acosh": np.arccosh,
+    "Atanh": np.arctanh,
+    "Erf": lambda x: from_c("erfl", x),
+    "Erfc": lambda x: from_c("erfcl", x),
+    "Lgamma": lambda x: np.where(x < 0, from_c("lgamma", x, Double), from_c("lgammal", x)),  # C's own below 0
 }
+
+
+class LongDouble(ctypes.c_longdouble):
+    """ctypes would round a plain one to a float."""
+
+
+class Double(ctypes.c_double):
+    pass
+
+
+def from_c(name, x, type=LongDouble):
+    function = ctypes.CFUNCTYPE(type, type)((name, ctypes.CDLL(ctypes.util.find_library("m"))))
+    return np.frombuffer(b"".join(bytes(function(type(own))) for own in x.astype(float)), type._type_)
 
 
 def alone(op, *arrays, attrs=()):
@@ -61,7 +89,7 @@ def test_a_function_is_within_4_ulp_and_the_same_in_every_lane(op, dtype):
         is_normal = (abs(rounded) >= 4 * info.tiny) & np.isfinite(rounded)
         assert (abs(found - truth) / np.spacing(abs(rounded)))[is_normal].max() <= 4
     np.testing.assert_allclose(found[~is_normal], rounded[~is_normal], rtol=0, atol=4 * info.tiny)
-    is_exact = (x == 0) | ((x == 1) & (op == "Log"))
+    is_exact = (x == 0) | ((x == 1) & (op in ("Log", "Log2", "Acosh", "Lgamma", "Cbrt", "Exp2")))
     assert found[is_exact].tobytes() == rounded[is_exact].tobytes() or np.isnan(rounded[is_exact]).any()
     assert found[-1].tobytes() == found[30_000].tobytes()  # alone, and in a vector
 
@@ -147,6 +175,48 @@ def test_a_remainder_is_exact(dtype):
     x, y = (random.standard_normal(9000) * 10.0 ** random.uniform(-size, size, 9000) for size in (30, 3))
     x, y = np.r_[y * random.integers(-999, 999, 9000), x].astype(dtype), np.r_[y, y].astype(dtype)
     assert alone("Remainder", x, y)[0].tobytes() == np.fmod(x, y).tobytes()
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32])
+def test_integers_divide_exactly_in_vectors(dtype):
+    limits, random = np.iinfo(dtype), np.random.default_rng(0)
+    x, y = (random.integers(limits.min, limits.max, 4000, dtype, True) >> np.arange(4000) % limits.bits for _ in "xy")
+    x, y = np.r_[x, x // 3 * 3, limits.min].astype(dtype), np.r_[y, x // 3, -1].astype(dtype)
+    for op in ("Divide", "Remainder"):
+        np.testing.assert_array_equal(*alone(op, x, y), evaluate(op, [x, y], ()))
+
+
+@pytest.mark.parametrize("op", ["Maximum", "Minimum"])
+def test_an_extremum_keeps_each_nan_and_orders_the_zeros(op):
+    x, y = (own.ravel() for own in np.meshgrid(*[[0.0, -0.0, 1.5, -2.0, np.inf, -np.inf, np.nan, -np.nan]] * 2))
+    (found,), expected = alone(op, x, y), evaluate(op, [x, y], ())
+    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(*(np.signbit(own[own == 0]) for own in (found, expected)))
+
+
+def test_the_size_of_a_complex_number_does_not_overflow_on_its_way():
+    z = np.outer(10.0 ** np.arange(-300, 301, 10), [3 + 4j, 1, 1j, 1 + 1e-200j]).ravel()
+    np.testing.assert_allclose(*alone("Abs", z), abs(z), 4e-16)
+
+
+def test_functions_of_the_highest_accuracy_stay_in_their_loop():
+    def function(x):
+        highest = {"accuracy": lax.AccuracyMode.HIGHEST}
+        return lax.fori_loop(0, 500, lambda _, x: lax.log1p(lax.exp(-x, **highest), **highest), x)
+
+    fast = jit(function, strict=True)
+    assert_close(fast(x := normal(5)), function(x), 1e-6)
+    assert "stablehlo.exponential" not in fast.reports[0].opaque_ops and "native" in used_rules(*fast.reports)
+    assert optimize(lower(function, x)).stablehlo.count("HIGHEST") >= 2
+
+
+def test_a_table_that_reads_no_argument_is_computed_in_the_kernel():
+    def function(x):
+        return x * jnp.sin(jnp.arange(300.0)[:, None] * jnp.arange(7.0)).sum(1)
+
+    graph = forcing.outlined(forcing.graph_of(lower(function, x := normal(300))))
+    assert {"Sine", "Reduce"}.isdisjoint(node.op for node in graph.nodes)
+    assert_close(*forcing.run(lower(function, x), x), function(x), 1e-5)
 
 
 def test_an_infinite_pivot_leaves_zeros_below_it():

@@ -1,6 +1,7 @@
 """Large nests and mapped loops, which run in parts. Every buffer lies beside a guard page."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 from jax import lax
 
+from egraph_xla.lowering.native import machine
+from egraph_xla.lowering.native.schedule import Schedule
 from tests.native import forcing
 from tests.support import as_written, assert_close, lower, normal
 
@@ -110,3 +113,33 @@ def test_a_loop_runs_in_blocks_only_if_its_lanes_never_meet(function, lanes_are_
         assert_close(forcing.run(lowered, *args), expected)
     assert_close(kernel(args), expected)
     assert any(node.op == "Kernel" for node in kernel.prepared.nodes) == lanes_are_apart
+
+
+FINISHED_PRODUCTS = {
+    "a bias": lambda x, w, c: jnp.maximum(x @ w + c[0], 0),
+    "a running sum": lambda x, w, c: lax.fori_loop(0, 3, lambda i, c: c - (x * i) @ w, c),
+    "a convolution": lambda x, w, c: lax.conv(x[..., None], w.T[..., None], (1,), "VALID") * c[..., None],
+}
+
+
+@pytest.mark.parametrize("processor", forcing.PROCESSORS, ids=str)
+@pytest.mark.parametrize(("terms", "columns"), [(5, 67), (1100, 320)])
+@pytest.mark.parametrize("name", FINISHED_PRODUCTS)
+def test_a_product_is_finished_in_its_registers(name, terms, columns, processor):
+    function, args = FINISHED_PRODUCTS[name], (normal(71, terms), normal(terms, columns), normal(71, columns))
+    kernel = forcing.Guarded(forcing.graph_of(lower(function, *args)), processor)
+    assert len(Schedule(kernel.prepared).products) == 1
+    assert_close(kernel(args), function(*args), 1e-5)
+
+
+def test_calls_that_overlap_do_not_share_the_memory_that_is_kept():
+    def function(x):
+        table = lax.optimization_barrier(x[:, None] * x)
+        return (table * table.T).sum(1)
+
+    cases = [normal(size) for size in (2100, 2100, 2300, 2100)]
+    executables = [forcing.compiled(lower(function, x).as_text(), machine.processor()) for x in cases]
+    with ThreadPoolExecutor(4) as pool:
+        found = pool.map(lambda own, x: own.results([jnp.asarray(x)]), executables * 5, cases * 5)
+    for result, x in zip(found, cases * 5, strict=True):
+        assert_close(result, x * x * (x @ x), 1e-5)
