@@ -141,8 +141,13 @@ class Convolution(Op):
             return padded[[of_input[label] for label in x_labels]], w[[of_kernel[label] for label in w_labels]]
 
         over = tuple(range(len(kept), len(kept) + len(terms)))
-        code.closed().fold(
-            results, results.shape + terms, over, factors, summing_in_lanes(code, x.dtype, block=XLA_BLOCK)
+        code.fold(
+            results,
+            results.shape + terms,
+            over,
+            factors,
+            summing_in_lanes(code, x.dtype, block=XLA_BLOCK),
+            is_closed=True,
         )
 
     def work(

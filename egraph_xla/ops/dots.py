@@ -143,8 +143,13 @@ class DotGeneral(Op):
             accumulator = summing_in_lanes(code, out.dtype, block=XLA_BLOCK)
         else:
             accumulator = summing_in_lanes(code, out.dtype, max(HARMLESS_CHAIN, summing(product).chain))
-        code.closed().fold(
-            out, tuple(map(sizes.__getitem__, labels)), tuple(range(len(result), len(labels))), factors, accumulator
+        code.fold(
+            out,
+            tuple(map(sizes.__getitem__, labels)),
+            tuple(range(len(result), len(labels))),
+            factors,
+            accumulator,
+            is_closed=True,
         )
 
     def mirror(self, attrs: tuple[Any, ...]) -> tuple[Any, ...]:

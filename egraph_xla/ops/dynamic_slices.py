@@ -33,7 +33,7 @@ def _update(code: Coder, out: Elements, update: Elements, starts: dict[int, Elem
         first = {axis: code.position(own[()], out.shape[axis] - update.shape[axis]) for axis, own in starts.items()}
         out[[index + first.get(axis, 0) for axis, index in enumerate(at)]] = update[at]
 
-    code.closed().each(update.shape, write)
+    code.each(update.shape, write, is_closed=True)
 
 
 @define

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from egraph_xla.ir.dtypes import DTYPES
 from egraph_xla.ir.graph import OPAQUE, PARAMETER, RESULT, ROOT, STRUCTURAL, WHILE, Graph, Node
 from egraph_xla.ir.types import TensorType
-from egraph_xla.ops.record import OPS, Op, Trait, define, require
+from egraph_xla.ops.record import OPS, Op, Trait, define, ops_with, require
 from egraph_xla.ops.work import Work
 
 _FLOPS_PER_ELEMENT = 3  # a product keeps its operands in registers, and fuses its two steps
@@ -32,6 +32,11 @@ class Forms(NamedTuple):
     # The ops, each with a type, that take a polynomial and not C's library.
     in_vectors: tuple[tuple[str, str], ...] = ()
     has_fixed_powers: bool = False  # no exponent varies, so a small one may be taken by products and roots
+
+
+def cheap_ops() -> frozenset[str]:
+    """The elementwise ones that take about one instruction."""
+    return frozenset(ops_with(Trait.ELEMENTWISE) - ops_with(Trait.DEAR | Trait.APPROXIMATE))
 
 
 def has_native_form(node: Node, operands: Sequence[TensorType]) -> bool:

@@ -102,7 +102,7 @@ class Reduce(Op):
         return np.asarray(rows[0])
 
     def compute(self, code: Coder, out: Elements, x: Elements, combiner: str, axes: Shape) -> None:
-        code.closed().fold(out, x.shape, axes, x.__getitem__, combining_in_lanes(code, combiner, x.dtype))
+        code.fold(out, x.shape, axes, x.__getitem__, combining_in_lanes(code, combiner, x.dtype), is_closed=True)
 
     def work(self, result: TensorType, x: TensorType, combiner: str, axes: Shape) -> Work:
         reduced = [axis for axis in axes if x.shape[axis] != 1]
@@ -169,7 +169,7 @@ class ArgExtremum(Op):
             return x[at], code.number(at[axis], dtype)
 
         worst, first = code.constant(identity(self._combiner, x.dtype), x.dtype), code.constant(0, dtype)
-        code.closed().fold(out, x.shape, (axis,), term, lambda _: Best(worst, first, self._beats))
+        code.fold(out, x.shape, (axis,), term, lambda _: Best(worst, first, self._beats), is_closed=True)
 
     def work(self, result: TensorType, x: TensorType, axis: int, dtype: str) -> Work:
         # A short axis is unrolled, and so runs in vectors across the rows.

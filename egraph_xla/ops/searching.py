@@ -55,7 +55,7 @@ class SearchSorted(Op):
                 high.set(is_before.select(middle, high.get()))
             out[at] = high.get()
 
-        code.closed().each(queries.shape, search)
+        code.each(queries.shape, search, is_closed=True)
 
     def work(self, result: TensorType, table: TensorType, queries: TensorType, spec: str, direction: str) -> Work:
         steps = table.shape[indexed_axis(spec)].bit_length()

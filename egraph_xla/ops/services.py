@@ -173,19 +173,22 @@ class Coder(Protocol):
     def steps(self, start: Index, stop: Index, is_unrolled: bool) -> Iterator[Index]:
         """A loop whose trips run in order."""
 
-    def closed(self) -> "Coder":
-        """For one `each`, `fill` or `fold` outside all `steps`, that uses no Lanes or Index from before it.
+    def each(self, shape: Shape, body: Callable[[At], None], is_closed: bool = False) -> None:
+        """A loop nest whose trips are independent, and so may run in the lanes of a vector.
 
-        Only such a nest may run on several threads.
+        One that `is_closed` is outside all `steps`, and uses no Lanes or Index from before it. It may run in threads.
         """
 
-    def each(self, shape: Shape, body: Callable[[At], None]) -> None:
-        """A loop nest whose trips are independent, and so may run in the lanes of a vector."""
-
-    def fill(self, out: Elements, source: Elements) -> None: ...
+    def fill(self, out: Elements, source: Elements, is_closed: bool = False) -> None: ...
 
     def fold(
-        self, out: Elements, shape: Shape, over: Shape, term: Callable[[At], Any], accumulator: Callable[[int], Any]
+        self,
+        out: Elements,
+        shape: Shape,
+        over: Shape,
+        term: Callable[[At], Any],
+        accumulator: Callable[[int], Any],
+        is_closed: bool = False,
     ) -> None:
         """Reduces the axes `over` of the terms. `accumulator` is given the length of the longest chain."""
 

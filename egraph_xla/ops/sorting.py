@@ -102,7 +102,7 @@ def _sort_by_ranks(
     A move is a result with its source, or with None for the positions. A short result keeps the first places.
     """
     keys, ranks = code.array(TensorType(key([0] * len(shape)).dtype, shape)), code.array(TensorType("s32", shape))
-    code.closed().fill(keys, code.computed(keys.type, key))
+    code.fill(keys, code.computed(keys.type, key), is_closed=True)
     keys.finished()
 
     def precedes(at: At) -> Lanes:
@@ -115,7 +115,7 @@ def _sort_by_ranks(
         for out, source in moves:
             out[place] = code.number(at[axis], "s32") if source is None else source[at]
 
-    code.closed().fold(ranks, (*shape, shape[axis]), (len(shape),), precedes, summing_in_lanes(code, "s32"))
+    code.fold(ranks, (*shape, shape[axis]), (len(shape),), precedes, summing_in_lanes(code, "s32"), is_closed=True)
     ranks.finished()
     last = moves[0][0].shape[axis] - 1
     for at in in_turn(code, shape):

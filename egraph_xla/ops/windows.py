@@ -78,7 +78,7 @@ def _run(code: Coder, out: Elements, x: Elements, combiner: str, axis: int, is_b
                 variable.set(value)
             out[place] = accumulator.result(following)
 
-    code.closed().each(replaced(x.shape, axis, 1), row)
+    code.each(replaced(x.shape, axis, 1), row, is_closed=True)
 
 
 def padded_array(code: Coder, x: Elements, fill: Number, low: Shape, high: Shape, interior: Shape) -> Elements:
@@ -87,7 +87,9 @@ def padded_array(code: Coder, x: Elements, fill: Number, low: Shape, high: Shape
         return x
     type, filler = TensorType(x.dtype, padded_shape(x.shape, low, high, interior)), code.constant(fill, x.dtype)
     padded = code.array(type)
-    code.closed().fill(padded, code.computed(type, lambda at: padded_element(code, at, x, filler, low, interior)))
+    code.fill(
+        padded, code.computed(type, lambda at: padded_element(code, at, x, filler, low, interior)), is_closed=True
+    )
     return padded.finished()
 
 
@@ -122,7 +124,9 @@ class ReduceWindow(Op):
             return padded[[index * step + tap for index, step, tap in zip(at, strides, at[rank:], strict=False)]]
 
         over = tuple(range(rank, 2 * rank))
-        return code.closed().fold(out, out.shape + sizes, over, term, combining_in_lanes(code, combiner, x.dtype))
+        return code.fold(
+            out, out.shape + sizes, over, term, combining_in_lanes(code, combiner, x.dtype), is_closed=True
+        )
 
     def work(self, result: TensorType, x: TensorType, _: str, sizes: Shape, strides: Shape, *padding: Shape) -> Work:
         widest = max(sizes, default=1)
@@ -212,8 +216,8 @@ class SelectAndScatter(Op):
             out[places[0]] = left
 
         if math.prod(source.shape) * math.prod(sizes) < math.prod(x.shape):
-            code.closed().fill(out, code.computed(TensorType(x.dtype, x.shape), lambda _: zero))
-        code.closed().each(source.shape, window)
+            code.fill(out, code.computed(TensorType(x.dtype, x.shape), lambda _: zero), is_closed=True)
+        code.each(source.shape, window, is_closed=True)
 
     def size_of_terms(self, operands: Any, attrs: tuple[Any, ...]) -> Array:
         return self.value(operands[0], magnitude(operands[1]), *attrs)

@@ -13,7 +13,7 @@ from egraph_xla.ir.graph import CAPTURE, FLOATING, OPAQUE, PARAMETER, RESULT, RO
 from egraph_xla.language.helpers.constants import fold
 from egraph_xla.language.terms import Reject, Term, make
 from egraph_xla.ops import OPS, Trait, ops_with
-from egraph_xla.ops.kernels import Forms, has_native_form, size_of_work
+from egraph_xla.ops.kernels import Forms, cheap_ops, has_native_form, size_of_work
 from egraph_xla.transforms.loops import is_plain_loop
 from egraph_xla.transforms.masks import masked_products
 from egraph_xla.transforms.outlining import with_kernels
@@ -30,7 +30,7 @@ _BRANCHES = ("stablehlo.case", "stablehlo.if")
 _IDENTITIES = ("stablehlo.optimization_barrier", "sdy.sharding_constraint")  # where nothing is partitioned
 _FOLDED = ("Add", "Subtract", "Multiply", "Divide", "Negate", "Convert", "BroadcastInDim", "Reshape")
 _FUNCTIONS = ops_with(Trait.APPROXIMATE)
-_CHEAP = (ops_with(Trait.ELEMENTWISE | Trait.VIEW) - ops_with(Trait.DEAR | Trait.APPROXIMATE)) | {"Iota"}
+_CHEAP = cheap_ops() | ops_with(Trait.VIEW) | {"Iota"}
 
 
 def _generated(graph: Graph) -> list[bool]:

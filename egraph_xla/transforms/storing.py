@@ -1,7 +1,6 @@
 """Stores values that XLA would fuse into their users at a loss."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from itertools import islice
 
 from egraph_xla.costs import regions
@@ -57,19 +56,20 @@ def _is_fused(node: Node, is_stored: bool, scope: int) -> bool:
     return not (is_stored or node.op in _VIEWS or scope == FLOATING)
 
 
-def _fused_work(graph: Graph, stored: list[bool]) -> Iterator[int]:
-    """For each node, the work on each element since the last stored values. What is broadcast costs next to nothing.
+class _Cones:
+    """Each node's ops since the last stored values. What is broadcast costs next to nothing."""
 
-    The caller may mark a node as stored once it has that node's work.
-    """
-    cones: list[set[int]] = []
-    own = [regions.cheap_ops_to_fuse(node.op) for node in graph.nodes]
-    for index, node in enumerate(graph.nodes):
-        cone = {index}
+    def __init__(self, graph: Graph) -> None:
+        self._nodes, self._cones = graph.nodes, list[set[int]]()
+        self._work = [regions.cheap_ops_to_fuse(node.op) for node in graph.nodes]
+
+    def work_of_next(self, stored: list[bool]) -> int:
+        """On each element of the next node in order, given which of the earlier ones are stored."""
+        node, cone = self._nodes[len(self._cones)], {len(self._cones)}
         for arg in () if node.op == "BroadcastInDim" else node.args:
-            cone |= cones[arg] if not stored[arg] and len(cone) < _LARGEST_CONE else set()
-        cones.append(cone)
-        yield sum([own[at] for at in cone])
+            cone |= self._cones[arg] if not stored[arg] and len(cone) < _LARGEST_CONE else set()
+        self._cones.append(cone)
+        return sum([self._work[at] for at in cone])
 
 
 def _within_functions(graph: Graph, source: Graph) -> set[int]:
@@ -82,9 +82,10 @@ def _within_functions(graph: Graph, source: Graph) -> set[int]:
 def _repeated(graph: Graph, unstorable: set[int]) -> set[int]:
     """A store spares less once an earlier one is made, as along the two words of a hash, so each is priced again."""
     stored, chosen = list(fusion_of(graph).stored), set[int]()
-    repeats = _candidates(graph, stored, unstorable)
-    for index, work in enumerate(_fused_work(graph, stored)):
-        if index in repeats and repeats[index] * work > regions.cheap_ops_to_store(graph.nodes[index].type):
+    repeats, cones = _candidates(graph, stored, unstorable), _Cones(graph)
+    for index, node in enumerate(graph.nodes):
+        work = cones.work_of_next(stored)
+        if index in repeats and repeats[index] * work > regions.cheap_ops_to_store(node.type):
             stored[index] = True
             chosen.add(index)
     return chosen
@@ -92,7 +93,8 @@ def _repeated(graph: Graph, unstorable: set[int]) -> set[int]:
 
 def _candidates(graph: Graph, stored: list[bool], unstorable: set[int]) -> dict[int, float]:
     """From the results backwards. Each has the number of its elements that would be computed again."""
-    work, scopes, repeats = list(_fused_work(graph, stored)), graph.node_scopes(), dict[int, float]()
+    cones, scopes, repeats = _Cones(graph), graph.node_scopes(), dict[int, float]()
+    work = [cones.work_of_next(stored) for _ in graph.nodes]
     reads: dict[int, Reads] = defaultdict(dict)
     for index, node in reversed(list(enumerate(graph.nodes))):
         own, size = reads.pop(index, {}), node.type.size

@@ -28,7 +28,6 @@ class Change:
     prior: float  # the chance that the program is no slower with it
     share: float  # of the predicted time, that is at stake
     origins: frozenset[int] = frozenset()  # of the ops that it changes
-    requires: frozenset["Change"] = frozenset()
     conflicts: frozenset["Change"] = frozenset()
     is_plain: bool = False  # it only removes work, or is forced, so it needs no timing
     is_foreign: bool = False  # a rule of the user's made it, so nothing vouches for its values
@@ -63,8 +62,8 @@ def rewrites_of(changes: Iterable[Change]) -> dict[Patch, Change]:
 
 
 def with_changes(config: Config, changes: Iterable[Change]) -> Config:
-    """And with what they require, and without what conflicts with that."""
-    added = Config(own for change in changes for own in (change, *change.requires))
+    """And without what conflicts with them."""
+    added = Config(changes)
     displaced = Config().union(*(change.conflicts for change in added))
     return Config(own for own in config - displaced if added.isdisjoint(own.conflicts)) | added
 

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from egraph_xla.errors import Error, OptimizationError
 from egraph_xla.ir.graph import RESULT, Graph
+from egraph_xla.lowering.runtime import Precompiled
 from egraph_xla.lowering.standalone import signature, standalone_text
 from egraph_xla.search.patches import CycleError
 from egraph_xla.system.machine import available_memory
@@ -55,26 +56,39 @@ class Measurer(Protocol):
 class DeviceMeasurer:
     """`log` is the report's `tuning`. Until `start`, it can only time cut-outs."""
 
+    compile_patience, share_for_cutouts = 1.0, 1.0
+
     def __init__(self, task: TuningTask, device: Device, log: dict[str, Any], is_too_short: bool) -> None:
         self._task, self._device, self._log, self._started = task, device, log, time.monotonic()
         self.input, self.is_too_short = Compiled(0.0, 0, 0), is_too_short
         self._differences: dict[Change, float] = {}
-        self._patience = policy.PATIENCE_BESIDE_A_JOB if task.job else policy.PATIENCE[task.settings.target]
-        self.compile_patience = policy.PATIENCE_BESIDE_A_JOB if task.job and not task.job.is_waiting else 1.0
-        self._quiet = task.job.paused if task.job else contextlib.nullcontext
         self.can_compile = self.can_run = self.can_time = self.is_machine_full = False
         self._is_compiling = self._has_started = False
         with self._noting_why_not():
             device.worker()  # it starts meanwhile
             _require_small(task)
             seconds = max(self._patience * policy.FOR_COMPILING, task.settings.tune_budget)
-            precompiled = task.job.precompiled if task.job else None
             self._session = Session(
-                task.program, device, task.inputs, seconds, task.graph, True, task.is_a_call, precompiled
+                task.program, device, task.inputs, seconds, task.graph, True, task.is_a_call, self._precompiled
             )
             self.can_compile = True
             if len(task.graph.nodes) >= policy.HEAD_START_NODES:
                 self.start_early()
+
+    @property
+    def _patience(self) -> float:
+        return policy.PATIENCE[self._task.settings.target]
+
+    @property
+    def _precompiled(self) -> Precompiled | None:
+        return None
+
+    @property
+    def _seconds_for_a_run(self) -> float:
+        return max(policy.FOR_A_RUN, self._task.settings.tune_budget / 8)
+
+    def _quiet(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     @contextlib.contextmanager
     def _noting_why_not(self, what: str = "") -> Iterator[None]:
@@ -111,14 +125,11 @@ class DeviceMeasurer:
         self.is_machine_full = 3 * peak > min(self._device.memory, available_memory())
         if self.is_machine_full:
             raise OptimizationError("it needs too much memory to run twice")
-        seconds = max(policy.FOR_A_RUN * (self._patience if self._task.job else 1), self._task.settings.tune_budget / 8)
-        self._session.start(seconds + (peak - temporaries) / policy.DRAWN_BYTES_PER_SECOND)
+        self._session.start(self._seconds_for_a_run + (peak - temporaries) / policy.DRAWN_BYTES_PER_SECOND)
         self._log["finite_results"] = self._session.check(INPUT).finite
         self.can_run, self.can_time = True, not self.is_too_short
 
     def seconds_left(self, seconds: float) -> float:
-        if job := self._task.job:
-            return min(job.seconds_left(seconds, self.input.seconds), self._task.deadline - time.monotonic())
         seconds = min(self._patience * seconds, max(seconds, self._patience * policy.AT_LENGTH))
         end = min(self._started + seconds, self._task.deadline)
         return end - time.monotonic() - self.input.seconds - 2 * policy.FOR_THE_FAVOURED.seconds
@@ -126,8 +137,6 @@ class DeviceMeasurer:
     def compile(self, name: str, graph: Graph, seconds: float) -> Compiled | None:
         self._task.on_step("timing the whole program")
         self._session.add(name, self._session.text_of(self._task.lowered(graph)))
-        if job := self._task.job:
-            job.spent += job.interference * self.input.seconds
         try:
             return self._session.compile(name, min(seconds + policy.COMPILE_SLACK, 2 * self._session.seconds))
         except WorkerFailure as failure:
@@ -156,7 +165,6 @@ class DeviceMeasurer:
 
     def compare(self, rival: str, name: str, rule: StoppingRule) -> Comparison:
         seconds = max(0.0, min(rule.seconds, self._task.deadline - time.monotonic()))
-        seconds = min(seconds, policy.RACE_BESIDE_A_JOB) if self._task.job else seconds
         with self._quiet():
             found = self._session.compare(rival, name, rule._replace(seconds=seconds))
         self._log |= {"measured": True, "busy": self._log["busy"] or found.busy}
@@ -183,8 +191,8 @@ class DeviceMeasurer:
         return found
 
     def profile(self) -> dict[int, float]:
-        """The input's seconds by origin. It is not worth a job's wait."""
-        return {} if self._task.job else seconds_by_origin(self._session, self._task)
+        """The input's seconds by origin."""
+        return seconds_by_origin(self._session, self._task)
 
 
 def _require_small(task: TuningTask) -> None:

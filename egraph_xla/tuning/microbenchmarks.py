@@ -105,7 +105,7 @@ class Microbenchmarks:
 
     def _allow(self, *seconds: float) -> None:
         left = self._measurer.seconds_left(policy.AT_LENGTH + self._settings.tune_budget)
-        left *= policy.CUTOUTS_BESIDE_A_JOB if self._space.task.job else 1
+        left *= self._measurer.share_for_cutouts
         first, second = (time.monotonic() + min(own, left) for own in seconds)
         self._deadlines = first, second
 

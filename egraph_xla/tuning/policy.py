@@ -97,5 +97,5 @@ MISPRICINGS: dict[str, tuple[float | None, tuple[str, ...], float]] = {
 
 
 def likely_saving(predicted_speedup: float) -> float:
-    """As a share of the time. A large prediction is in part the model's error: measured gains follow this power of it."""
+    """As a share of the time. A large prediction is partly error: measured gains follow this power of it."""
     return float(1 - max(1.0, predicted_speedup) ** -0.6)

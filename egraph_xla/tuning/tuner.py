@@ -14,6 +14,7 @@ from egraph_xla.tuning.change import Candidate, Config, Status
 from egraph_xla.tuning.device import Device, describe
 from egraph_xla.tuning.first_trips import with_first_trips
 from egraph_xla.tuning.measure import DeviceMeasurer
+from egraph_xla.tuning.measure_beside import MeasurerBesideAJob
 from egraph_xla.tuning.openings import Openings, by_model, may_be_xlas_own
 from egraph_xla.tuning.record import TuningRecord
 from egraph_xla.tuning.replay import replayed
@@ -99,7 +100,8 @@ def _on_the_device(space: Space, log: dict[str, Any]) -> TuningResult:
 def _measured(
     space: Space, device: Device, log: dict[str, Any], is_too_short: bool, precedent: TuningRecord | None
 ) -> TuningResult:
-    measurer = DeviceMeasurer(space.task, device, log, is_too_short)
+    given = space.task, device, log, is_too_short
+    measurer = MeasurerBesideAJob(space.task.job, *given) if space.task.job else DeviceMeasurer(*given)
     best = Openings(space, measurer, log).winner(precedent)
     result = _result(space, best, measurer, device.failures, log)
     if log["measured"] and result.lifetime == math.inf:

@@ -27,7 +27,7 @@ class Coder:
         self._builder, self._processor, self._forms = builder, processor, forms
         self._width, self._tables = 1, dict[Literal, Table]()
         self._waiting: tuple[list[Body], list[Fold]] | None = None
-        self._is_closed, self._has_team = False, has_team
+        self._has_team = has_team
 
     def alone(self) -> "Coder":
         """For code that runs in a thread already."""
@@ -116,7 +116,7 @@ class Coder:
             with self._builder.counted_loop(low, high, is_fenced=True) as counter:
                 yield Index.between(Lanes(self._builder, counter, "s64", 1), first.bounds[0], last.bounds[1])
 
-    def each(self, shape: Shape, body: Body) -> None:
+    def each(self, shape: Shape, body: Body, is_closed: bool = False) -> None:
         def with_width(at: Place) -> Callable[[], None] | None:
             self._width = max([index.width for index in at], default=1)
             return body(at)
@@ -124,10 +124,10 @@ class Coder:
         if self._waiting:
             self._waiting[0].append(with_width)
         else:
-            self._write(Nest(self._builder, shape, (), [with_width], []))
+            self._write(Nest(self._builder, shape, (), [with_width], []), is_closed)
 
-    def fill(self, out: Stored, source: Any) -> None:
-        self.each(out.shape, lambda at: out.stage(at, source[at]))
+    def fill(self, out: Stored, source: Any, is_closed: bool = False) -> None:
+        self.each(out.shape, lambda at: out.stage(at, source[at]), is_closed)
 
     def fold(
         self,
@@ -136,6 +136,7 @@ class Coder:
         over: Shape,
         term: Callable[[Place], Any],
         accumulator: Callable[[int], Accumulator],
+        is_closed: bool = False,
     ) -> None:
         if not math.prod(shape):
             empty = accumulator(0)
@@ -143,7 +144,7 @@ class Coder:
         elif self._waiting:
             self._waiting[1].append(Fold(out, term, accumulator))
         else:
-            self._write(Nest(self._builder, shape, over, [], [Fold(out, term, accumulator)]))
+            self._write(Nest(self._builder, shape, over, [], [Fold(out, term, accumulator)]), is_closed)
 
     @contextlib.contextmanager
     def one_nest(self, shape: Shape, over: Shape) -> Iterator[None]:
@@ -151,15 +152,10 @@ class Coder:
         waiting = self._waiting = [], []
         yield
         self._waiting = None
-        self.closed()._write(Nest(self._builder, shape, over, *waiting))
+        self._write(Nest(self._builder, shape, over, *waiting), is_closed=True)
 
-    def closed(self) -> "Coder":
-        self._is_closed = self._has_team
-        return self
-
-    def _write(self, nest: Nest) -> None:
-        is_closed, self._is_closed = self._is_closed, False
-        nest.write(self._processor, is_closed)
+    def _write(self, nest: Nest, is_closed: bool) -> None:
+        nest.write(self._processor, is_closed and self._has_team)
         self._width = 1
 
 

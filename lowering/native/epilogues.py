@@ -10,10 +10,11 @@ from egraph_xla.lowering.native.builder import Builder
 from egraph_xla.lowering.native.indices import At
 from egraph_xla.lowering.native.lanes import Value
 from egraph_xla.ops import Trait, ops_with
+from egraph_xla.ops.kernels import cheap_ops
 from egraph_xla.ops.movement import merges_axes, place_before_reshape
 
 _PRODUCTS = ("DotGeneral", "Convolution")
-_CHEAP = ops_with(Trait.ELEMENTWISE) - ops_with(Trait.DEAR | Trait.APPROXIMATE)
+_CHEAP = cheap_ops()
 _FREE = ops_with(Trait.VIEW) - ops_with(Trait.BRANCHING) | {"Constant", "DynamicSlice"}
 _MOST_OPS = 6  # they are written out for each register of a tile
 _FEWEST_RESULTS = 4096  # fewer stay in the first cache

@@ -178,12 +178,12 @@ class _Writer:
             sources.append(self._copy(value).finished() if is_in_the_way else self._array(value))
         for (value, out), source in zip(moves, sources, strict=True):
             array = Stored(self._builder, self._nodes[value].type, out)
-            self._code.closed().fill(array, source)
+            self._code.fill(array, source, is_closed=True)
             array.in_memory()
 
     def _copy(self, index: int, buffer: Buffer | None = None) -> Stored:
         copy = Stored(self._builder, self._nodes[index].type, buffer)
-        self._code.closed().fill(copy, self._array(index))
+        self._code.fill(copy, self._array(index), is_closed=True)
         return copy
 
     def _buffer_for(self, index: int, type: TensorType, scope: _Scope, nest: Step | None = None) -> Buffer:

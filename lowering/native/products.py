@@ -55,11 +55,11 @@ def _as_a_sum(editor: Editor, dot: Node) -> int:
     """It uses each element once, so it is best taken in the pass that computes them, and in their shape."""
     left, _, result = einsum.parse(dot.attrs[0])
     if result:
-        terms, axes = editor.make("Multiply", dot.args), einsum.positions(einsum.without(left, result), left)
-    else:
-        shape = editor.type_of(behind(editor.nodes, dot.args[0], ("Reshape",))).shape
-        terms, axes = editor.make("Multiply", [editor.reshape(own, shape) for own in dot.args]), range(len(shape))
-    return editor.make("Reduce", [terms], "Add", tuple(axes))
+        axes = einsum.positions(einsum.without(left, result), left)
+        return editor.make("Reduce", [editor.make("Multiply", dot.args)], "Add", axes)
+    shape = editor.type_of(behind(editor.nodes, dot.args[0], ("Reshape",))).shape
+    terms = editor.make("Multiply", [editor.reshape(own, shape) for own in dot.args])
+    return editor.make("Reduce", [terms], "Add", tuple(range(len(shape))))
 
 
 def _product(editor: Editor, dot: Node, processor: Processor) -> int:

@@ -13,6 +13,7 @@ from egraph_xla.ir.types import Shape
 from egraph_xla.lowering.native.epilogues import products_by_reader
 from egraph_xla.lowering.native.tiling import IN_ORDER
 from egraph_xla.ops import OPS, Trait, ops_with
+from egraph_xla.ops.kernels import cheap_ops
 from egraph_xla.ops.movement import merges_axes
 
 _SAME = (CAPTURE, "AtRunTime")
@@ -27,7 +28,7 @@ _READ_ONCE = ops_with(Trait.FUSES_OPERANDS | Trait.IN_PLACE | Trait.BRANCHING) |
     "ScatterBlocks",
 }
 _FREE = {"BroadcastInDim", "Constant", "Iota", "Reshape"}
-_CHEAP = {"Add", "Subtract", "Multiply", "Negate", "Compare", "Select", "Convert", "Maximum", "Minimum", "And", "Not"}
+_CHEAP = cheap_ops()
 _LARGE_ARRAY, _LONG_CHAIN = 4096, 3  # elements; and how much longer a body may be that spares such arrays a pass
 _BEYOND_THE_CACHE, _MOST_RECOMPUTED, _FEWEST_REUSES = 1 << 16, 4, 8
 _SEAMED = ops_with(Trait.BRANCHING)

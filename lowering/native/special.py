@@ -57,7 +57,7 @@ def cube_root(x: Lanes) -> Any:
     return ((size > 0) & (size < np.inf)).select((root / scale).intrinsic("copysign", x), x)
 
 
-def _erfc_of_a_size(x: Lanes) -> Lanes:
+def _erfc_of_a_size(x: Lanes) -> Any:
     """What rounding takes from the square would show in the exponential, so it is put back."""
     x = (x > ERFC_UP_TO).select(ERFC_UP_TO, x)
     square, excess = x * x, polynomial((x - ERFC_MIDDLE) / (x + ERFC_MIDDLE), _fitted("erfc", x.dtype))

@@ -138,11 +138,10 @@ def test_a_budget_is_only_a_later_deadline(fake):
     assert (fake.tune(), fake.tune(budget=60)) == (set(), {"tiny"})
 
 
-def test_a_move_brings_what_it_requires_and_displaces_what_conflicts(fake):
+def test_a_move_displaces_what_conflicts(fake):
     rival, other = fake.change("rival", 1.5), fake.change("other", 1.1)
-    needed = fake.change("needed", 0.9, share=0, prior=0.5)
-    fake.change("move", 3, prior=0.5, fields={"requires": Config([needed]), "conflicts": Config([rival])})
-    assert fake.tune() == {"other", "needed", "move"}
+    fake.change("move", 3, prior=0.5, fields={"conflicts": Config([rival])})
+    assert fake.tune() == {"other", "move"}
     assert (rival.refusal.verdict, other.refusal) == ("measured slower", None)
 
 

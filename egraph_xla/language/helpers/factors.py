@@ -32,7 +32,7 @@ _Magnitudes = tuple[float, float, bool]
 def _literal_magnitudes(literal: Literal) -> tuple[float, float, bool]:
     with np.errstate(all="ignore"):
         sizes = abs(widened(literal.elements).astype(np.complex128))
-    if np.isnan(sizes).any():
+    if not np.isfinite(sizes).all():
         return _UNKNOWN
     return float(sizes[sizes > 0].min(initial=math.inf)), float(sizes.max(initial=0)), bool((sizes == 0).any())
 
