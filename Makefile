@@ -1,4 +1,6 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.11
+NEWEST_PYTHON ?= python3.12
 VENV ?= .venv
 BIN := $(VENV)/bin
 
@@ -27,18 +29,20 @@ docs: $(VENV)/.installed
 proofs: $(VENV)/.installed
 	$(BIN)/egraph-xla rules prove -o rules/proofs.json
 
-# The two long tables resume from `results`; delete that folder for fresh figures.
-# The peer is only published for Python 3.11. Without it the figures lack its column.
-figures: $(VENV)/.installed results/programs/.traced
-	-$(BIN)/python -m pip install -q -e '.[peer]'
-	$(BIN)/python -m experiments.whole_programs results/programs --output results --resume
-	$(BIN)/python -m experiments.speedup --output results --resume
-	$(BIN)/python -m experiments.guards
-	$(BIN)/python -m experiments.function_errors
-	$(BIN)/python -m experiments.predictions
-	$(BIN)/python -m experiments.overhead
-	$(BIN)/python -m experiments.guest
-	$(BIN)/python -m experiments.scaling
+# Measures every figure of the docs, and rewrites their tables. It resumes from `results`; delete that for fresh ones.
+figures: .venv-oldest/.peer .venv-jobs/.jobs results/programs/.traced
+	.venv-jobs/bin/python -m experiments.figures results/programs --oldest .venv-oldest/bin/python --newest .venv-jobs/bin/python
+
+# The peer is only published for Python 3.11, whose newest jax is the oldest that is supported.
+.venv-oldest/.peer: pyproject.toml
+	$(OLDEST_PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q -e '.[experiments,peer]' 'ml_dtypes<0.6'
+	touch $@
+
+.venv-jobs/.jobs: pyproject.toml experiments/jobs/requirements.txt
+	$(NEWEST_PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q -e '.[experiments]' -r experiments/jobs/requirements.txt
+	touch $@
 
 gpu: $(VENV)/.cuda results/gpu-programs/.traced
 	$(BIN)/python -m experiments.gpu results/gpu-programs --output results
@@ -49,12 +53,12 @@ gpu-compile: $(VENV)/.cuda results/gpu-programs/.traced
 
 # The libraries pin their own jax, so they get an environment of their own.
 .venv-programs/.installed: experiments/programs/requirements.txt
-	$(PYTHON) -m venv .venv-programs
+	$(OLDEST_PYTHON) -m venv .venv-programs
 	.venv-programs/bin/python -m pip install -q -r experiments/programs/requirements.txt
 	touch $@
 
 results/programs/.traced: .venv-programs/.installed $(wildcard experiments/programs/*.py)
-	.venv-programs/bin/python -m experiments.programs.trace $(@D)
+	.venv-programs/bin/python -m experiments.programs.trace $(@D) --only unseen everyday models stepping
 	touch $@
 
 results/gpu-programs/.traced: .venv-programs/.installed $(wildcard experiments/programs/*.py)

@@ -1,7 +1,6 @@
 """Three loops under `jax.jit` and `egraph_xla.jit`, and written by hand for Numba, which must be installed."""
 
 import statistics
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from numba import njit
 
 import egraph_xla
-from experiments.common import markdown_table
+from experiments.common import markdown_table, seconds_a_call
 from experiments.programs import stepping
 from experiments.programs.building import SETS, prepare
 
@@ -109,13 +108,6 @@ def planets_gradient(masses: Any, start: Any, speed: Any) -> Any:
     return (x[1:] ** 2).sum(), by_masses
 
 
-def _seconds(call: Callable[[], Any], count: int) -> float:
-    started = time.perf_counter()
-    for _ in range(count):
-        call()
-    return (time.perf_counter() - started) / count
-
-
 def _row(by_hand: Any) -> list[str]:
     prepare(by_hand.__name__, "cpu")
     function, arguments = SETS["stepping"][by_hand.__name__].build()
@@ -128,8 +120,8 @@ def _row(by_hand: Any) -> list[str]:
     expected, *others = (jax.tree.leaves(call()) for call in calls)
     for got, want in (pair for own in others for pair in zip(own, expected, strict=True)):
         np.testing.assert_allclose(got, want, rtol=1e-9)
-    counts = [max(1, int(_TURN_SECONDS / _seconds(call, 1))) for call in calls]
-    rounds = [list(map(_seconds, calls, counts)) for _ in range(_ROUNDS)]
+    counts = [max(1, int(_TURN_SECONDS / seconds_a_call(call))) for call in calls]
+    rounds = [list(map(seconds_a_call, calls, counts)) for _ in range(_ROUNDS)]
     return [by_hand.__name__, *(f"{statistics.median(own) * 1e3:.2f} ms" for own in zip(*rounds, strict=True))]
 
 

@@ -23,6 +23,7 @@ from egraph_xla.ir.types import Array
 from egraph_xla.lowering.runtime import Executable, device_for, to_device
 from egraph_xla.tuning.policy import StoppingRule
 from egraph_xla.tuning.timing import compare
+from experiments.common import Record
 
 ALLOWED = 4.0  # ulp
 CHUNK, _PIECES = 1 << 20, 49
@@ -171,21 +172,28 @@ def speedup(function: Function, dtype: str, plain: Executable, ours: Executable)
     return compare(first, second, _TERMS).speedup[0]
 
 
+def measured(names: list[str], is_quick: bool) -> Iterator[Record]:
+    """It leaves out what this version of JAX writes out itself."""
+    for name, dtype in [(own, dtype) for own in names for dtype in FUNCTIONS[own].dtypes]:
+        if forms := compiled(function := FUNCTIONS[name], dtype):
+            is_whole = dtype == "float32" and len(function.usual) == 1 and not is_quick
+            inputs = every_value() if is_whole else samples(function, dtype, 4 if is_quick else 96)
+            ratio, (error, where) = speedup(function, dtype, *forms), worst_error(function, dtype, forms[1], inputs)
+            yield {"name": name, "dtype": dtype, "speedup": ratio, "error": error, "where": where}
+
+
+def worst_of_all() -> Record:
+    return max(measured(list(FUNCTIONS), is_quick=True), key=lambda own: own["error"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(FUNCTIONS))
     parser.add_argument("--quick", action="store_true", help="4 million samples each, for 100 million or every value")
     options, failed = parser.parse_args(), False
-    for name, dtype in [(own, dtype) for own in options.names for dtype in FUNCTIONS[own].dtypes]:
-        function = FUNCTIONS[name]
-        if not (forms := compiled(function, dtype)):
-            print(f"{name} {dtype}: this version of JAX writes it out itself")
-            continue
-        is_whole = dtype == "float32" and len(function.usual) == 1 and not options.quick
-        inputs = every_value() if is_whole else samples(function, dtype, 4 if options.quick else 96)
-        ratio, (error, where) = speedup(function, dtype, *forms), worst_error(function, dtype, forms[1], inputs)
-        print(f"{name} {dtype}: {ratio:.1f}x, {error:.2f} ulp at {where}", flush=True)
-        failed |= error > ALLOWED
+    for own in measured(options.names, options.quick):
+        print("{name} {dtype}: {speedup:.1f}x, {error:.2f} ulp at {where}".format(**own), flush=True)
+        failed |= own["error"] > ALLOWED
     raise SystemExit(failed)
 
 

@@ -4,7 +4,6 @@ Each result is written at once. A run ends within about ten minutes, and the nex
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -16,8 +15,8 @@ from typing import Any
 
 from egraph_xla.options import TARGETS
 from egraph_xla.tuning.device import describe
-from experiments import calibrate, whole_programs
-from experiments.common import save
+from experiments import calibrate, calls, whole_programs
+from experiments.common import in_a_new_process, save, saved
 
 _SETS = ("everyday", "models")
 _LONGEST_STEP_SECONDS = 180  # none starts with less left
@@ -45,17 +44,18 @@ def main() -> int:
     parser.add_argument("--output", type=Path, default=Path("results"), help="a folder")
     options = parser.parse_args()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    os.environ |= {"JAX_PLATFORMS": "cpu"} if options.target == "cpu" else {}
     target, output, deadline = options.target, options.output, time.monotonic() + options.seconds
     paths = [path for name in _SETS for path in sorted((options.folder / name).glob("*.mlir"))]
     if not paths:
         parser.error(f"{options.folder} has no programs: run experiments.programs.trace --target {target} first")
     stored = output / f"{target}-run.json"
-    results: dict[str, Any] = json.loads(stored.read_text()) if stored.exists() else {"device": describe(target)}
+    results: dict[str, Any] = saved(output, stored.stem) or {"device": describe(target)}
     if results["device"] != describe(target):
         parser.error(f"{stored} was timed on {results['device']}; name another --output")
     steps: dict[str, Callable[[], dict[str, Any]]] = {"tests": _tests}
     for path in paths:
-        steps[path.stem] = partial(whole_programs.measure, path, "default", target)
+        steps[path.stem] = partial(in_a_new_process, calls.of_a_file, str(path), "default")
     steps["calibration"] = partial(_calibration, target, output)
     left = [name for name in steps if name not in results]
     while left:

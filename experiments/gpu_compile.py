@@ -1,7 +1,6 @@
 """Compiles the programs in FOLDER for an H100 with no card, as they are and as `tune=False` leaves them."""
 
 import argparse
-import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import jax
 
 import egraph_xla
-from experiments.common import markdown_table, save
+from experiments.common import markdown_table, save, saved
 from experiments.offline_gpu import Footprint, footprint
 
 _MOST_KERNELS, _MOST_MEMORY = 1.1, 1.3  # times the input's
@@ -54,12 +53,12 @@ def main() -> None:
     ]
     if not paths:
         parser.error(f"{options.folder} has no such programs: run experiments.programs.trace --target gpu first")
-    stored = options.output / f"gpu-compile-jax-{jax.__version__}.json"
-    results = json.loads(stored.read_text()) if stored.exists() else {}
+    stem = f"gpu-compile-jax-{jax.__version__}"
+    results = saved(options.output, stem)
     for path in paths:
         results[path.stem] = compare(path, results.get(path.stem, {}))
         print(path.stem, *row(results[path.stem]), sep="; ", file=sys.stderr)
-        save(options.output, stored.stem, results)
+        save(options.output, stem, results)
     head = ["Program", "Kernels", "Library calls", "MiB moved", "Temporary MiB", "To look into"]
     print(markdown_table(head, [[path.stem, *row(results[path.stem])] for path in paths]))
 

@@ -12,6 +12,7 @@ import numpy as np
 
 import egraph_xla
 from experiments import workloads
+from experiments.common import Record
 
 
 def seconds(function: Callable[..., Any], *arguments: Any, calls: int = 1) -> float:
@@ -32,17 +33,21 @@ def first_lowering(jit: Callable[..., Any], *arguments: Any) -> float:
     return seconds(jit(gradient()).lower, *arguments)
 
 
-def main() -> None:
+def measure() -> Record:
     x = jax.numpy.ones(8)
     ours, plain = (jit(lambda x: x + 1) for jit in (egraph_xla.jit, jax.jit))
     ratios = [seconds(ours, x, calls=2000) / seconds(plain, x, calls=2000) for _ in range(31)]
-    print(f"a call costs {statistics.median(ratios[1:]):.2f}x that of jax.jit")
-
     arguments = workloads.transformer_weights(7, 64), np.ones((4, 64, 64), np.float32)
-    with tempfile.TemporaryDirectory() as os.environ["EGRAPH_XLA_CACHE_DIR"]:
-        extra = [first_lowering(egraph_xla.jit, *arguments) - first_lowering(jax.jit, *arguments) for _ in range(10)]
+    cold, *warm = (first_lowering(egraph_xla.jit, *arguments) - first_lowering(jax.jit, *arguments) for _ in range(10))
     ops = jax.jit(gradient()).lower(*arguments).as_text().count("stablehlo.")
-    print(f"on {ops} ops, a cold cache adds {extra[0]:.2f} s and a warm one {statistics.median(extra[1:]):.2f} s")
+    return {"call": statistics.median(ratios[1:]), "ops": ops, "cold": cold, "warm": statistics.median(warm)}
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as os.environ["EGRAPH_XLA_CACHE_DIR"]:
+        own = measure()
+    print(f"a call costs {own['call']:.2f}x that of jax.jit")
+    print(f"on {own['ops']} ops, a cold cache adds {own['cold']:.2f} s and a warm one {own['warm']:.2f} s")
 
 
 if __name__ == "__main__":

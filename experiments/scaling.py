@@ -18,7 +18,7 @@ import psutil
 
 from egraph_xla.mlir.program import bytecode_of
 from experiments import workloads
-from experiments.common import save
+from experiments.common import Record, save
 
 
 def layers(count: int) -> str:
@@ -54,7 +54,7 @@ def memory_in_use(command: psutil.Process) -> int:
     return total
 
 
-def measure(source: Path, target: str, folder: Path) -> dict[str, Any]:
+def _run(source: Path, target: str, folder: Path) -> Record:
     """From the start of `egraph-xla optimize` to its end, with its workers. It writes the format that it read."""
     line = ["optimize", source, "-o", folder / f"out{source.suffix}", "--report", folder / "report", "--target", target]
     started, peak = time.perf_counter(), 0
@@ -63,7 +63,7 @@ def measure(source: Path, target: str, folder: Path) -> dict[str, Any]:
             peak = max(peak, memory_in_use(command))
             time.sleep(0.05)
         if command.returncode:
-            return {"failed": command.stderr.read()}
+            return {"status": "failed", "detail": command.stderr.read()}
     report = json.loads((folder / "report").read_text())
     return {
         "ops": report["ops_before"],
@@ -94,6 +94,12 @@ def written(program: str | bytes, folder: Path) -> Path:
     return path
 
 
+def measure(name: str, target: str = "cpu") -> Record:
+    """Of one of PROGRAMS, or of a file."""
+    with tempfile.TemporaryDirectory() as folder:
+        return _run(written(PROGRAMS[name](), Path(folder)) if name in PROGRAMS else Path(name), target, Path(folder))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", nargs="*", default=list(PROGRAMS), help=f"files, or any of {', '.join(PROGRAMS)}")
@@ -101,9 +107,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("results"), help="a folder")
     arguments, results = parser.parse_args(), {}
     for name in arguments.programs:
-        with tempfile.TemporaryDirectory() as folder:
-            source = written(PROGRAMS[name](), Path(folder)) if name in PROGRAMS else Path(name)
-            results[name] = measure(source, arguments.target, Path(folder))
+        results[name] = measure(name, arguments.target)
         print(name, results[name], flush=True)
     save(arguments.output, "scaling", results)
 

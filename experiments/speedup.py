@@ -1,7 +1,5 @@
 """Speed-up over plain XLA on each workload, beside a round trip with no rules and beside Enzyme-JAX."""
 
-import json
-import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +9,7 @@ from matplotlib.figure import Figure
 
 import egraph_xla
 from experiments import peer, workloads
-from experiments.common import make_parser, markdown_table, save, speedup_text
+from experiments.common import make_parser, markdown_table, save, saved, speedup_text, summary_texts
 
 Results = dict[str, dict[str, dict[str, Any]]]  # by workload, then by contender
 
@@ -30,11 +28,7 @@ def measure(name: str, contender: str, target: str, costs: Path | None = None) -
 def table(results: Results) -> str:
     contenders = list(next(iter(results.values())))
     rows = [[name, *(speedup_text(own[contender]) for contender in contenders)] for name, own in results.items()]
-    means = []
-    for contender in contenders:
-        good = [own[contender]["speedup"] for own in results.values() if own[contender]["status"] == "ok"]
-        part = f" ({len(good)} of {len(results)})" if len(good) < len(results) else ""
-        means.append(f"{statistics.geometric_mean(good):.2f}x{part}" if good else "-")
+    means = [summary_texts([own[contender] for own in results.values()])[0] for contender in contenders]
     return markdown_table(["Workload", *contenders], [*rows, ["Geometric mean", *means]])
 
 
@@ -63,7 +57,7 @@ def main() -> None:
     options = parser.parse_args()
     contenders = ["egraph_xla", *["tuned"] * options.tune, "no rules", *[peer.NAME] * peer.IS_INSTALLED]
     stem = f"speedup-{options.target}"
-    earlier = json.loads((options.output / f"{stem}.json").read_text()) if options.resume else {}
+    earlier = saved(options.output, stem) if options.resume else {}
     results: Results = {}
     for name in options.only:
         results[name] = {c: earlier.get(name, {}).get(c) or measure(name, c, options.target) for c in contenders}
