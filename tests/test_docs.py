@@ -50,3 +50,18 @@ def test_recipes_of_light_libraries(library):
     untimed = recipes()[library].replace("install(", "install(tune=False, ")
     plain, ours = (run_recipe(untimed, optimized).result for optimized in (False, True))
     assert ours == pytest.approx(plain, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "rules/README.md"], ids=lambda own: own.name
+)
+def test_links_lead_somewhere(page):
+    def anchors(path):
+        return {
+            re.sub(r"[^\w -]", "", own).lower().replace(" ", "-")
+            for own in re.findall("^#+ (.*)", path.read_text(), re.M)
+        }
+
+    for file, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), (file, anchor)
