@@ -61,7 +61,9 @@ def _scopes_at_run_time(graph: Graph, is_generated: Sequence[bool]) -> list[int]
 
 def _functions(node: Node) -> set[tuple[str, str]]:
     """Those that it calls, each with the type that it is computed in."""
-    names = OPS[node.op].functions(node.type.dtype) if node.op in _FUNCTIONS else ()
+    names = (
+        OPS[node.op].functions(node.type.dtype) if node.op in _FUNCTIONS and has_native_form(node, [node.type]) else ()
+    )
     return {(name, "f64" if real_part(node.type.dtype) == "f64" else "f32") for name in names}
 
 
