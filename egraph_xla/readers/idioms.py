@@ -55,6 +55,7 @@ class Idioms:
 
     def unless_needed_anyway(self, new: int, old: int, result: int) -> int:
         """`new` stands for `old` only if nothing else turns out to need the op that gives `result`."""
+        need(all(old == its for own, its, _ in self._provisional if own == new))  # it can go back to only one node
         self._provisional.append((new, old, self._giver(result)[0]))
         return new
 

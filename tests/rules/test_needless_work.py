@@ -197,3 +197,18 @@ def test_rows_that_are_summed_one_by_one_drop_what_is_out_of_range():
         return jax.ops.segment_sum(x[first] * y[second], target, 6)
 
     assert_optimized(product, normal(7, 200_000), normal(7, 200_000), fired="scatter-row-by-row", tolerance=1e-5)
+
+
+@pytest.mark.parametrize("flag", [False, True])
+def test_two_branches_may_each_take_the_spectrum_and_the_vectors_of_one_constant(flag):
+    a = np.float32([[2, 1], [1, 3]])
+
+    def function(x, flag):
+        def whole():
+            values, vectors = jnp.linalg.eigh(a, symmetrize_input=False)
+            return (vectors * values) @ vectors.T
+
+        return lax.cond(flag, lambda: x + whole(), lambda: x * whole())
+
+    fast = optimize(lower(function, x := normal(2, 2), flag), strict=True).stablehlo
+    np.testing.assert_allclose(run(fast, x, np.bool_(flag))[0], x + a if flag else x * a, atol=1e-5)
