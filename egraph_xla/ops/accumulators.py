@@ -9,6 +9,7 @@ from egraph_xla.ops.services import Coder, Lanes
 State = tuple[Lanes, ...]
 
 HARMLESS_CHAIN = 64  # terms; even if all are equal, their sum errs less than ten times as much as in a tree
+_XLA_WINDOW = 32  # terms that each level of XLA's tree adds in a row
 _WIDER = {"f16": "f32", "bf16": "f32", "f32": "f64", "c64": "c128"}
 
 
@@ -65,7 +66,7 @@ class CompensatedSum(Accumulator):
 
 
 def summing_in_lanes(
-    code: Coder, dtype: str, harmless: float = HARMLESS_CHAIN, block: int = 0
+    code: Coder, dtype: str, harmless: float = _XLA_WINDOW, block: int = 0
 ) -> Callable[[int], Accumulator]:
     """The accumulator for a chain of so many terms. A long one must not drift further than XLA's tree."""
 

@@ -103,6 +103,11 @@ def test_a_long_sum_does_not_drift(dtype):
         assert abs(found / (len(x) * term) - 1) <= 2 * np.finfo(dtype).eps
 
 
+def test_no_chain_of_a_sum_is_longer_than_in_xlas_tree():
+    x = np.tile(np.linspace(1, 2, 512, dtype=np.float32), (64, 1))
+    np.testing.assert_array_equal(*alone("Reduce", x, attrs=("Add", (0,))), 64 * x[0])
+
+
 def test_a_long_sum_keeps_its_infinity():
     x = np.r_[np.ones(5000), np.inf]
     assert alone("Reduce", x, attrs=("Add", (0,))) == [np.inf]
