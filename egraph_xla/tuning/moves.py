@@ -117,7 +117,8 @@ class AfterKernels(Moves):
         is_native = any(own.is_native for own in best.config)
         predicted = self._price_under_xla / max(1.0, policy.KERNEL_UNDERPRICING * self._space.price(best.config))
         speedup, promised = best.speedup or 1, self._space.price(Config()) / max(1.0, self._price_under_xla)
-        lead = max(1e-3, min(speedup, predicted, policy.OVERPRICING * speedup / max(1.0, promised)))
+        measured = speedup / max(1.0, promised)  # if the rules gained for XLA all that they promise
+        lead = max(1e-3, min(speedup, max(predicted, measured), policy.OVERPRICING * measured))
         value = min(1.0, policy.WORTH_OF_CUTOUTS / lead**policy.FALL_WITH_THE_LEAD) if is_native else 1.0
         yield Move(FIRST, value, lambda _: self._completed(self._cutouts.favoured()), is_favoured=not best.config)
         yield from self._within_kernels(best.config) if is_native else ()
