@@ -12,6 +12,7 @@ from jax import lax
 import egraph_xla
 from egraph_xla.lowering import runtime
 from egraph_xla.search.settings import make_settings
+from egraph_xla.system.in_process import InProcess
 from egraph_xla.system.worker import WorkerFailure
 from egraph_xla.tuning import gpus, tuner, whole_worker
 from egraph_xla.tuning.accuracy import tolerances
@@ -160,7 +161,7 @@ def test_a_loop_that_may_never_end_is_not_run_in_this_process(a_card_for_one_pro
 
 
 def test_a_call_in_this_process_is_left_behind_at_its_limit():
-    worker = gpus.InProcess()
+    worker = InProcess()
     assert worker.call("threading:get_ident", seconds=60) != threading.get_ident()
     with pytest.raises(WorkerFailure, match="time limit"):
         worker.call("time:sleep", 5, seconds=0.1)

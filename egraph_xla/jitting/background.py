@@ -11,11 +11,12 @@ from typing import Any
 
 from egraph_xla.jitting import usage
 from egraph_xla.jitting.rounds import Pace, idle_pace
+from egraph_xla.system.machine import xla_flags
 from egraph_xla.system.pools import Pool
 from egraph_xla.system.worker import Worker
 
 _HOME = "egraph_xla.jitting.background_worker"
-_ON_A_CPU = Pool(_HOME, JAX_PLATFORMS="cpu")
+_ON_A_CPU = Pool(_HOME, JAX_PLATFORMS="cpu", XLA_FLAGS=xla_flags())
 _LONGEST_WAIT = 30.0  # seconds that a call is held, whatever the child does
 _REACHING_THE_GATE = 0.3  # seconds, besides its queued calls; a job that takes longer is doing something else
 

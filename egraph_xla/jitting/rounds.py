@@ -14,8 +14,8 @@ from egraph_xla.system.machine import cores
 _LEAST_USE = 1.0  # seconds, before the cost model is asked for a program's prospects
 _LEAST_SAVING = 0.07  # that is expected whatever the model says, and so about the most that a round in vain costs
 _URGENT_SAVING = 0.15  # from which an earlier swap repays taking time from the job
-_ASKING_SECONDS, _SEARCH_SECONDS = 1.2, 4.0  # with starting the children
-_COMPILES = 2  # of a round: a candidate and the winner
+_ASKING_SECONDS, _SEARCH_SECONDS = 1.2, 3.0  # with starting the children
+_COMPILES = 1.5  # times XLA's of the input, to write and compile a candidate
 _TIMING_SECONDS = 1.5  # of a close race; a clear gain shows sooner
 _SHARE_OF_A_CORE, _SHARE_WHEN_IDLE = 0.7, 0.15  # that a child takes from the job; even an idle core shares its caches
 _GROWTH, _GROWTH_AFTER_A_DISTURBANCE = 8, 2  # of the time used, from one round to the next

@@ -44,6 +44,11 @@ def cores() -> int:
     return min(counts)
 
 
+def xla_flags() -> str:
+    """For a child. The user's dumps should show the user's programs alone."""
+    return re.sub(r"--xla_dump\S*", "", os.environ.get("XLA_FLAGS", ""))
+
+
 def age() -> float:
     """The seconds since this process started."""
     return float(time.time() - psutil.Process().create_time())

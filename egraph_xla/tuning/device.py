@@ -2,8 +2,6 @@
 
 import contextlib
 import math
-import os
-import re
 import threading
 import time
 from collections.abc import Callable
@@ -13,17 +11,16 @@ from typing import Any, TypeVar
 from egraph_xla.errors import Error, OptimizationError
 from egraph_xla.ir.graph import Graph
 from egraph_xla.lowering.runtime import device_for
+from egraph_xla.system.in_process import InProcess
 from egraph_xla.system.interrupts import POLL_SECONDS
-from egraph_xla.system.machine import cores, processor
+from egraph_xla.system.machine import cores, processor, xla_flags
 from egraph_xla.system.pools import Pool
 from egraph_xla.system.worker import Worker, WorkerFailure
 from egraph_xla.tuning import gpus
 
 _PRELOAD = "egraph_xla.tuning.whole_worker"
 _FORGETTING_SECONDS = 2.0
-# The user's dumps should show the user's programs alone.
-_FLAGS = re.sub(r"--xla_dump\S*", "", os.environ.get("XLA_FLAGS", ""))
-_ON_A_CPU = Pool(_PRELOAD, JAX_PLATFORMS="cpu", XLA_FLAGS=_FLAGS)
+_ON_A_CPU = Pool(_PRELOAD, JAX_PLATFORMS="cpu", XLA_FLAGS=xla_flags())
 _in_process = threading.Lock()  # the worker's functions hold one program at a time
 
 _T = TypeVar("_T")
@@ -42,7 +39,7 @@ def describe(target: str) -> str:
 
 def identity(target: str) -> tuple[str, str]:
     """What a timing depends on, besides the program and the version of XLA."""
-    return describe(target), _FLAGS.strip()
+    return describe(target), xla_flags().strip()
 
 
 class Device(contextlib.AbstractContextManager["Device"]):
@@ -54,7 +51,7 @@ class Device(contextlib.AbstractContextManager["Device"]):
         self.target, self.memory, self._on_step, self._deadline = target, memory, on_step, deadline
         self._borrowed = contextlib.ExitStack()
         self.failures: list[str] = []  # of calls that might well succeed another time
-        self._worker: Worker | gpus.InProcess | None = None
+        self._worker: Worker | InProcess | None = None
         self._background: threading.Thread | None = None
         self._may_move = False
 
@@ -66,10 +63,13 @@ class Device(contextlib.AbstractContextManager["Device"]):
         self.wait()
         if self._worker:
             self._worker.stop()
+        self.stay_in_process()
+        return work()
+
+    def stay_in_process(self) -> None:
         self._borrowed.enter_context(_in_process)
         self._borrowed.callback(import_module(_PRELOAD).forget)
-        self._worker = gpus.InProcess()
-        return work()
+        self._worker = InProcess()
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self._deadline = -math.inf
@@ -80,16 +80,16 @@ class Device(contextlib.AbstractContextManager["Device"]):
             elif self._worker and self._worker.alive:
                 self._worker.call(f"{_PRELOAD}:forget", seconds=_FORGETTING_SECONDS)
 
-    def worker(self) -> Worker | gpus.InProcess:
+    def worker(self) -> Worker | InProcess:
         """A new one if the last has died."""
         self.wait()
-        is_left_behind = isinstance(self._worker, gpus.InProcess) and not self._worker.alive
+        is_left_behind = isinstance(self._worker, InProcess) and not self._worker.alive
         if time.monotonic() > self._deadline or is_left_behind:
             raise WorkerFailure("time limit")
         if self._worker and self._worker.alive:
             return self._worker
         if self.target == "gpu":
-            self._worker = Worker(_PRELOAD, XLA_FLAGS=_FLAGS, **gpus.child_environment())
+            self._worker = Worker(_PRELOAD, XLA_FLAGS=xla_flags(), **gpus.child_environment())
         else:
             self._worker = self._borrowed.enter_context(_ON_A_CPU.borrow())
         return self._worker

@@ -92,6 +92,8 @@ def _on_the_device(space: Space, log: dict[str, Any]) -> TuningResult:
     elif (precedent := precedents.recall(space)) and precedent.is_input:
         return result_of(space, Config(), True)._replace(log=log | {"reason": "a like shape gained nothing"})
     with Device(settings.target, settings.memory_limit, task.on_step, task.deadline) as device:
+        if task.job and settings.target == "cpu":  # this is a child already, and the job would pay for starting another
+            device.stay_in_process()
         return device.run(
             lambda: _measured(Space(task), device, copy.deepcopy(log), is_too_short, precedent), task.graph
         )

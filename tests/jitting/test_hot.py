@@ -289,7 +289,7 @@ def test_frequent_calls_leave_the_slow_path_and_are_called_back(monkeypatch):
 def test_a_round_waits_until_its_saving_would_have_paid_for_it(monkeypatch):
     monkeypatch.setattr(rounds, "_cores", lambda: 2)
     usual, promising = (History(compile_seconds=1, busy_cores=1.8, predicted_saving=own) for own in (0.1, 0.5))
-    assert [own.repays_a_round(used) for own in (usual, promising) for used in (5, 6, 27)] == [0, 0, 1, 0, 1, 1]
+    assert [own.repays_a_round(used) for own in (usual, promising) for used in (4, 5, 27)] == [0, 0, 1, 0, 1, 1]
     assert (usual.pace.takes_a_share, promising.pace.takes_a_share) == (False, True)
     beside_an_idle_core = History(busy_cores=1.1, predicted_saving=0.5).pace
     assert beside_an_idle_core.takes_a_share and beside_an_idle_core.interference < promising.pace.interference
