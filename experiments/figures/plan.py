@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,8 @@ from experiments.programs.structure import CASES
 OLDEST, NEWEST = VERSIONS = "oldest", "newest"  # of jax
 ORDINARY = ("unseen", "everyday", "models")
 OTHER_MODES = ("tune=False", "optimize")  # on the unseen programs
-LONGER = 20
+SHORT_JOBS, LONG_JOBS = ("short job 1", "short job 2", "short job 3"), ("long job",)  # each is one repeat
+_LONGER = 20
 SCALES = {
     "4-layers": "A transformer's gradient, 4 layers",
     "40-layers": "The same with 40 layers",
@@ -40,9 +42,10 @@ def steps(programs: Path) -> Iterator[Step]:
 
     for own in VERSIONS:
         yield Step((own, "environment"), environment)
-    for name in jobs.NAMES:
-        yield Step((NEWEST, "short job", name), whole_jobs.measure, (whole_jobs.script_of(name), 1, 2))
-        yield Step((NEWEST, "long job", name), whole_jobs.measure, (whole_jobs.script_of(name), LONGER, 1))
+    for repeat, name in product(SHORT_JOBS, jobs.NAMES):
+        yield Step((NEWEST, repeat, name), whole_jobs.measure, (whole_jobs.script_of(name), 1, 2))
+    for repeat, name in product(LONG_JOBS, jobs.NAMES):
+        yield Step((NEWEST, repeat, name), whole_jobs.measure, (whole_jobs.script_of(name), _LONGER, 1))
     for own in VERSIONS:
         for name in (*ORDINARY, "stepping"):
             yield from of_a_set(name, "default", own)

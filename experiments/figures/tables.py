@@ -5,7 +5,7 @@ from statistics import median
 
 from experiments import jobs, peer, whole_programs
 from experiments.common import SUMMARIES, Record, markdown_table, summary_texts
-from experiments.figures.plan import NEWEST, OLDEST, ORDINARY, OTHER_MODES, SCALES, VERSIONS
+from experiments.figures.plan import LONG_JOBS, NEWEST, OLDEST, ORDINARY, OTHER_MODES, SCALES, SHORT_JOBS, VERSIONS
 
 _PLACE = re.compile(r"(<!-- figures: (\w+) -->\n).*?(<!-- end -->)", re.S)
 _SETS = {
@@ -15,7 +15,7 @@ _SETS = {
     "stepping": "Loops of small steps",
     "structure": "Patterns with structure",
 }
-_RUNS = {"Short, first run": ("short job", 0), "Short, second run": ("short job", 1), "Long": ("long job", 0)}
+_RUNS = {"Short, first run": (SHORT_JOBS, 0), "Short, second run": (SHORT_JOBS, 1), "Long": (LONG_JOBS, 0)}
 
 
 class Tables:
@@ -41,8 +41,9 @@ class Tables:
         return f"The figures are with jax {self._jax[NEWEST]}, unless they say otherwise. The machine: {machine}."
 
     def _job(self, name: str, run: str) -> Record:
-        kind, number = _RUNS[run]
-        plain, ours = self._one(NEWEST, kind, name)["seconds"][number]
+        repeats, number = _RUNS[run]
+        pairs = [self._one(NEWEST, own, name)["seconds"][number] for own in repeats]
+        plain, ours = sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2]
         return {"status": "ok", "speedup": plain / ours, "text": f"{plain / ours:.2f}x on {plain:.0f} s"}
 
     def jobs(self) -> str:

@@ -15,6 +15,7 @@ from experiments.programs.building import SETS, Program, prepare
 
 def trace(name: str, program: Program, folder: Path, target: str) -> None:
     jax.config.update("jax_enable_x64", program.x64)
+    jax.config.update("jax_default_matmul_precision", None)  # an earlier program's library may have raised it
     prepare(name, target)
     function, arguments = program.build()
     leaves, tree = jax.tree.flatten(arguments)
