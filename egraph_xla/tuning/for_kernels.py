@@ -9,8 +9,15 @@ from egraph_xla.tuning.space import Space
 
 
 def are_promising(space: Space) -> bool:
-    least = policy.SAVING_BY_KERNELS if space.is_raced else policy.SAVING_BY_UNTIMED_KERNELS
-    return sum(change.share for change in _native(space, Config())) >= least
+    """For a race it is enough that they are with their transforms, as once a short loop is written out."""
+    alone = sum(change.share for change in _native(space, Config()))
+    if not space.is_raced:
+        return alone >= policy.SAVING_BY_UNTIMED_KERNELS
+    if alone >= policy.SAVING_BY_KERNELS:
+        return True
+    config = in_kernels(space, Config())
+    is_native = any(change.is_native for change in config)
+    return is_native and space.price(config) <= (1 - policy.SAVING_BY_KERNELS) * space.price(Config())
 
 
 def gain_without_rules(space: Space) -> float:
