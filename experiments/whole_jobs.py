@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from experiments import jobs
-from experiments.common import Record, in_a_new_process
+from experiments.common import Record
 
 
 def measure(script: str, longer: int, runs: int) -> Record:
@@ -21,9 +21,12 @@ def measure(script: str, longer: int, runs: int) -> Record:
         subprocess.run([sys.executable, *words, script], env=environment, capture_output=True, check=True)
         return time.perf_counter() - started
 
-    with tempfile.TemporaryDirectory() as cache:
-        of_jax = {"JAX_COMPILATION_CACHE_DIR": cache, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.2"}
-        return {"seconds": [[seconds(**of_jax), seconds("-m", "egraph_xla", "run")] for _ in range(runs)]}
+    with tempfile.TemporaryDirectory() as theirs, tempfile.TemporaryDirectory() as ours:
+        of_jax = {"JAX_COMPILATION_CACHE_DIR": theirs, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.2"}
+        pairs = [
+            [seconds(**of_jax), seconds("-m", "egraph_xla", "run", EGRAPH_XLA_CACHE_DIR=ours)] for _ in range(runs)
+        ]
+    return {"seconds": pairs}
 
 
 def script_of(name: str) -> str:
@@ -37,9 +40,9 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=2)
     options = parser.parse_args()
     for script in options.scripts:
-        found = in_a_new_process(measure, script, options.longer, options.runs)
-        pairs = (f"{plain:.1f} s to {ours:.1f} s, {plain / ours:.2f}x" for plain, ours in found.get("seconds", ()))
-        print(Path(script).stem, "; ".join(pairs) or found["detail"], flush=True)
+        pairs = measure(script, options.longer, options.runs)["seconds"]
+        texts = (f"{plain:.1f} s to {ours:.1f} s, {plain / ours:.2f}x" for plain, ours in pairs)
+        print(Path(script).stem, "; ".join(texts), flush=True)
 
 
 if __name__ == "__main__":
